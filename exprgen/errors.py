@@ -1,0 +1,45 @@
+"""Errors that the user can mend. Each message is one line and names the cause."""
+
+from numbers import Integral
+
+
+class ExprgenError(ValueError):
+    """The base of all our errors."""
+
+
+class GrammarError(ExprgenError):
+    """A grammar that is malformed, or that the engine cannot honour exactly."""
+
+
+class BudgetError(ExprgenError):
+    """A token budget too small for any output, or too large for the model."""
+
+
+class TaskError(ExprgenError):
+    """A task that no expression meets, or that names an unknown symbol."""
+
+
+class ExpressionError(ExprgenError):
+    """A formula that cannot be read, evaluated or exported."""
+
+
+class DataError(ExprgenError):
+    """A data file, table or output folder that cannot be used."""
+
+
+class ModelError(ExprgenError):
+    """A model, adapter or tokenizer that cannot be used."""
+
+
+class SettingError(ExprgenError):
+    """An option outside its range."""
+
+
+def require_count(name: str, value: object, least: int = 1, error: type[ExprgenError] = SettingError) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise error(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,1 @@
+"""Expression trees, tasks, notations and envelopes. Nothing here imports torch."""

@@ -1,0 +1,46 @@
+"""The one table of operators."""
+
+from typing import NamedTuple
+
+SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
+
+
+class Operator(NamedTuple):
+    name: str
+    arity: int
+    precedence: int
+    numpy: str
+    sympy: str  # a function of sympy, or for the arithmetic operators one of Python's operator module
+    rule: str = "call"  # its alias in the grammars
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def listed_as(self) -> str:
+        """A task that lists subtraction also allows negation."""
+        return "-" if self.name == "neg" else self.name
+
+
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+
+OPERATORS = {
+    operator.name: operator
+    for operator in (
+        Operator("+", 2, SUM, "add", "add", "add", ("add",)),
+        Operator("-", 2, SUM, "subtract", "sub", "subtract", ("sub",)),
+        Operator("*", 2, PRODUCT, "multiply", "mul", "multiply", ("mul",)),
+        Operator("/", 2, PRODUCT, "divide", "truediv", "divide", ("div",)),
+        Operator("**", 2, POWER, "power", "pow", "power", ("pow", "^")),
+        Operator("neg", 1, SIGN, "negative", "neg", "negate"),
+        Operator("abs", 1, ATOM, "abs", "Abs"),
+        Operator("exp", 1, ATOM, "exp", "exp"),
+        Operator("log", 1, ATOM, "log", "log", aliases=("ln",)),
+        Operator("sqrt", 1, ATOM, "sqrt", "sqrt", "root"),
+        *(Operator(name, 1, ATOM, name, name) for name in _TRIGONOMETRIC),
+        *(Operator(f"a{name}", 1, ATOM, f"arc{name}", f"a{name}", aliases=(f"arc{name}",)) for name in _TRIGONOMETRIC),
+    )
+}
+LISTABLE = tuple(sorted({operator.listed_as for operator in OPERATORS.values()}))
+FUNCTIONS = frozenset(name for name, operator in OPERATORS.items() if operator.precedence == ATOM)
+BINARY = frozenset(name for name, operator in OPERATORS.items() if operator.arity == 2)
+BY_RULE = {operator.rule: operator for operator in OPERATORS.values() if operator.rule != "call"}
+BY_SPELLING = {spelling: operator for operator in OPERATORS.values() for spelling in (operator.name, *operator.aliases)}

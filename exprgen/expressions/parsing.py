@@ -1,0 +1,99 @@
+"""Text to trees, through the Lark grammars and never by evaluation."""
+
+import math
+from collections.abc import Callable, Collection
+from functools import cache, partial
+
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+
+from exprgen.errors import ExpressionError
+from exprgen.expressions.lark_files import check_notation, open_grammar, unqualified
+from exprgen.expressions.operators import BY_RULE, BY_SPELLING
+from exprgen.expressions.tree import CONSTANT, OPERATOR_NODES, Expr, Node, constant_name
+
+MAX_FORMULA_LENGTH = 20_000
+
+_Nodes = tuple[Node, ...]
+_PI = Node("number", "pi")
+
+
+def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = None) -> Expr:
+    """Read a formula as people write it. `C` is the constant and `pi` the number, unless `vars` names them."""
+    check_notation(notation)
+    if not isinstance(text, str):
+        raise ExpressionError(f"a formula must be text, not {type(text).__name__}")
+    declared = (vars,) if isinstance(vars, str) else tuple(() if vars is None else vars)
+    constant = constant_name(declared)
+    meanings = {Node("variable", constant): Node("constant", constant)}
+    if "pi" not in declared:
+        meanings[Node("variable", "pi")] = _PI
+    if constant != "C":
+        meanings[CONSTANT] = Node("variable", "C")
+    nodes = _read(_parser(f"written_{notation}"), text.strip())
+    return Expr(tuple([meanings.get(node, node) for node in nodes]))
+
+
+def parse_canonical(text: str, notation: str) -> Expr:
+    """Read only the spelling that generation uses."""
+    return Expr(_read(_parser(notation), text))
+
+
+def _read(parser: Lark, text: str) -> _Nodes:
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise ExpressionError(f"the formula has {len(text):,} characters; the limit is {MAX_FORMULA_LENGTH:,}")
+    try:
+        return parser.parse(text)  # type: ignore[return-value]  # the builder returns nodes, not a Tree
+    except UnexpectedInput as error:
+        shown = repr(text if len(text) <= 60 else text[:57] + "...")
+        if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+            raise ExpressionError(f"{shown} ends too early" if text else "the formula is empty") from None
+        found = error.char if isinstance(error, UnexpectedCharacters) else str(getattr(error, "token", ""))[:20]
+        raise ExpressionError(f"unexpected {found!r} at column {(error.pos_in_stream or 0) + 1} of {shown}") from None
+
+
+@cache
+def _parser(grammar: str) -> Lark:
+    return open_grammar(grammar, transformer=_Builder())
+
+
+class _Builder:
+    """Lark looks up one callback for each alias, and calls it as it reduces."""
+
+    def __getattr__(self, alias: str) -> Callable[[list], _Nodes]:
+        name = unqualified(alias)
+        if name in BY_RULE:
+            return partial(_operate, (OPERATOR_NODES[BY_RULE[name].name],))
+        if name in _CALLBACKS:
+            return _CALLBACKS[name]
+        raise AttributeError(alias)
+
+
+def _operate(head: _Nodes, operands: list[_Nodes]) -> _Nodes:
+    return sum(operands, head)
+
+
+def _call(children: list) -> _Nodes:
+    name, *operands = children
+    operator = BY_SPELLING.get(name.lower())
+    if operator is None:
+        raise ExpressionError(f"unknown function {name[:40]!r} at column {name.start_pos + 1}")
+    if operator.arity != len(operands):
+        raise ExpressionError(f"{name} takes {operator.arity} argument(s), not {len(operands)}")
+    return _operate((OPERATOR_NODES[operator.name],), operands)
+
+
+def _number(children: list[Token]) -> _Nodes:
+    text = children[0]
+    if math.isinf(float(text)):
+        raise ExpressionError(f"the number {text[:20]} is too large for a float")
+    number = Node("number", text.lstrip("+-"))
+    return (OPERATOR_NODES["neg"], number) if text.startswith("-") else (number,)
+
+
+_CALLBACKS: dict[str, Callable[[list], _Nodes]] = {
+    "start": lambda children: children[0],
+    "variable": lambda children: (Node("variable", children[0].value),),
+    "constant": lambda _: (CONSTANT,),
+    "call": _call,
+    "number": _number,
+}
