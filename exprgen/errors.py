@@ -35,6 +35,10 @@ class SettingError(ExprgenError):
     """An option outside its range."""
 
 
+class ShortfallWarning(UserWarning):
+    """Fewer samples came back than were asked for."""
+
+
 def require_count(name: str, value: object, least: int = 1, error: type[ExprgenError] = SettingError) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise error(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,7 +15,11 @@ _Nodes = tuple[Node, ...]
 _VARIABLES = [f"x_{index}" for index in range(1, 11)]
 _OFFERED_WEIGHTS = list(accumulate([7, 8, 7, 6, 4, 4, 6, 10, 18, 30]))
 # Each value stands in its list as often as it should be drawn.
-_SIZES = [size for size, weight in enumerate([1, 2, 5, 7, 10, 12, 13, 13, 11, 9, 7, 4, 3, 2, 1, 1, 1], 3) for _ in range(weight)]
+_SIZES = [
+    size
+    for size, weight in enumerate([1, 2, 5, 7, 10, 12, 13, 13, 11, 9, 7, 4, 3, 2, 1, 1, 1], 3)
+    for _ in range(weight)
+]
 _POOL_SIZES = [1] * 12 + [2] * 52 + [3] * 29 + [4] * 7
 _FUNCTIONS = ["sin"] * 5 + ["cos"] * 5 + ["exp"] * 4 + ["log"] * 4 + ["sqrt"] * 4 + ["tan"] * 2 + ["abs", "asin"]
 _SIMPLIFIES = {("exp", "log"), ("log", "exp"), ("sin", "asin"), ("cos", "asin"), ("tan", "asin"), ("abs", "exp")}
@@ -31,7 +35,9 @@ def corpus(seed: int = 0, held_out: bool = False) -> Iterator[Row]:
     rng = random.Random(f"{seed} {held_out}")
     while True:
         count = rng.choices(range(1, 11), cum_weights=_OFFERED_WEIGHTS)[0]
-        offered = _VARIABLES[:count] if rng.random() < 0.95 else sorted(rng.sample(_VARIABLES, count), key=_VARIABLES.index)
+        offered = (
+            _VARIABLES[:count] if rng.random() < 0.95 else sorted(rng.sample(_VARIABLES, count), key=_VARIABLES.index)
+        )
         pool = rng.sample(offered, min(count, rng.choice(_POOL_SIZES)))
         expr = Expr(_Grower(rng, pool, constants=rng.random() < 0.9).grow(rng.choice(_SIZES)))
         if expr.size >= 3 and is_held_out(expr) == held_out:
@@ -43,7 +49,7 @@ def is_held_out(expr: Expr) -> bool:
     return zlib.crc32(" ".join(sorted([node.name for node in expr.nodes])).encode()) % 20 == 0
 
 
-def widened_task(expr: Expr, variables: list[str], rng: random.Random) -> Task:
+def widened_task(expr: Expr, variables: Sequence[str], rng: random.Random) -> Task:
     """A task that offers what `expr` uses, and more."""
     share = 0.1 + 0.7 * rng.random()
     operators = expr.operators.union([name for name in CORPUS_OPERATORS if rng.random() < share])

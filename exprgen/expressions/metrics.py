@@ -9,6 +9,7 @@ from exprgen.expressions.envelopes import Format
 from exprgen.expressions.operators import BY_SPELLING
 from exprgen.expressions.parsing import parse
 from exprgen.expressions.task import Task
+from exprgen.expressions.tree import Expr
 
 MEASURES = ("stopped", "parseable", "correct_symbols", "garbage", "valid")
 
@@ -41,8 +42,11 @@ def judge(completion: str, ended_with_eos: bool, task: Task, format: Format) -> 
     except ExpressionError:
         return Verdict(text, None, stopped, False, False, garbage, False)
     correct = not Task(task.model_vars, task.ops, task.constant).unlisted(expr)
-    finite = math.isfinite(expr.evaluate(dict.fromkeys(expr.variables, 1.0)))
-    return Verdict(text, expr.key(), stopped, True, correct, garbage, finite and not garbage)
+    return Verdict(text, expr.key(), stopped, True, correct, garbage, is_finite_at_ones(expr) and not garbage)
+
+
+def is_finite_at_ones(expr: Expr) -> bool:
+    return math.isfinite(expr.evaluate(dict.fromkeys(expr.variables, 1.0)))
 
 
 def wilson_interval(successes: int, total: int) -> tuple[float, float]:

@@ -67,7 +67,12 @@ class Task:
 
     @property
     def has_limits(self) -> bool:
-        return self.max_nodes is not None or self.max_constants is not None or self.require_vars or bool(self.forbid_inside)
+        return (
+            self.max_nodes is not None
+            or self.max_constants is not None
+            or self.require_vars
+            or bool(self.forbid_inside)
+        )
 
     def to_user_text(self, text: str) -> str:
         """The model's text under the user's names."""

@@ -1,0 +1,3 @@
+from exprgen.cli import main
+
+main()

@@ -1,0 +1,115 @@
+"""Finds and opens a bundled adapter, a folder or a Hub repository, in our layout or a published one."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+
+from exprgen.errors import ModelError
+from exprgen.expressions.envelopes import Format
+from exprgen.pretrained import load_model, load_tokenizer, loading
+from exprgen.record import RECORD_NAME, read_record
+
+BUNDLED = Path(__file__).parent / "adapters"
+
+# These have learnt no format, so any will do.
+_UNTUNED = {
+    name.rpartition("/")[2]: name
+    for name in (
+        "openai-community/gpt2",
+        "openai-community/gpt2-medium",
+        "openai-community/gpt2-large",
+        "openai-community/gpt2-xl",
+        "distilbert/distilgpt2",
+    )
+}
+_ADAPTER_CONFIG = "adapter_config.json"
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+# The published repositories also hold checkpoints and logs.
+_HUB_FILES = [
+    RECORD_NAME,
+    _ADAPTER_CONFIG,
+    "adapter_model.*",
+    "config.json",
+    "tokenizer*",
+    *_TOKENIZER_FILES,
+    "merges.txt",
+    "*_tokens*.json",
+]
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.parent.name for path in BUNDLED.glob(f"*/{RECORD_NAME}"))
+
+
+class Checkpoint:
+    """Making one is cheap and checks what it can; `open` reads the weights."""
+
+    def __init__(self, name: str | Path, envelope: str | None, notation: str | None) -> None:
+        self.name = str(name) if Path(name).exists() else _UNTUNED.get(str(name), str(name))
+        self.folder = self._find(name)
+        self.record = read_record(self.folder)
+        given = {"envelope": envelope, "notation": notation}
+        for part, value in given.items():
+            if value is not None and self.record.get(part, value) != value:
+                raise ModelError(f"{name} was trained with {part} {self.record[part]!r}, not {value!r}")
+        known = {part: value or self.record.get(part) for part, value in given.items()}
+        if known["notation"] is None and self.name not in _UNTUNED.values():
+            raise ModelError(
+                f"{name} does not say its notation; give notation (infix or prefix), and envelope if not json"
+            )
+        self.format = Format(**{part: value for part, value in known.items() if value})
+
+    def open(self, dtype: torch.dtype, trainable: bool, base_model: str | None) -> tuple[Any, Any]:
+        """The model and its tokenizer. An adapter is merged into its base unless it is to be trained."""
+        if not (self.folder / _ADAPTER_CONFIG).exists():
+            if trainable:
+                raise ModelError(f"{self.name} is a full model; trainable needs an adapter")
+            has_tokenizer = self._has_tokenizer()
+            if not has_tokenizer and base_model is None:
+                raise ModelError(f"{self.name} holds no tokenizer; name the model that has it with base_model")
+            return load_model(self.name, dtype), load_tokenizer(self.name if has_tokenizer else str(base_model))
+
+        from peft import PeftConfig, PeftModel, load_peft_weights
+
+        with loading(self.name):
+            if not any(self.folder.glob("adapter_model.*")):
+                raise ModelError(f"{self.name} lacks adapter_model.safetensors")
+            base_name = base_model or str(PeftConfig.from_pretrained(str(self.folder)).base_model_name_or_path)
+            weights = load_peft_weights(str(self.folder), device="cpu")
+        base_name = base_name if Path(base_name).exists() else _UNTUNED.get(base_name, base_name)
+        base = load_model(base_name)
+        tokenizer = load_tokenizer(str(self.folder) if self._has_tokenizer() else base_name)
+        embedding = next(name for name, module in base.named_modules() if module is base.get_input_embeddings())
+        rows = [
+            len(value)
+            for key, value in weights.items()
+            if embedding in key and key.endswith("weight") and "lora" not in key
+        ]
+        if (size := max(rows, default=max(len(tokenizer), base.config.vocab_size))) != base.config.vocab_size:
+            base.resize_token_embeddings(size, mean_resizing=False)
+        with loading(self.name), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("error", "Found missing adapter keys")
+            model = PeftModel.from_pretrained(base, self.folder, is_trainable=trainable, torch_device="cpu")
+            return (model if trainable else model.merge_and_unload(safe_merge=True)).to(dtype), tokenizer
+
+    def _has_tokenizer(self) -> bool:
+        return any((self.folder / name).exists() for name in _TOKENIZER_FILES)
+
+    def _find(self, name: str | Path) -> Path:
+        if name in bundled_names():
+            return BUNDLED / name
+        folder = Path(name)
+        if not folder.is_dir():
+            if isinstance(name, Path) or folder.exists() or self.name.count("/") != 1 or self.name[0] in "./~":
+                raise ModelError(
+                    f"no model {str(name)!r}: give a folder, a Hub id (owner/name) or one of {', '.join(bundled_names())}"
+                )
+            with loading(name):
+                folder = Path(snapshot_download(self.name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
+        if not (folder / _ADAPTER_CONFIG).exists() and not (folder / "config.json").exists():
+            raise ModelError(f"{name} holds no model: it has neither {_ADAPTER_CONFIG} nor config.json")
+        return folder

@@ -1,0 +1,63 @@
+"""Complete a prompt under any Lark grammar, with any causal model."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from exprgen.cli.options import add_device, add_sampling
+from exprgen.errors import require_count
+
+_BATCH_ROWS = 32
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--grammar", type=Path, required=True, metavar="FILE", help="a Lark grammar")
+    parser.add_argument("--start", default="start", help="its start rule")
+    parser.add_argument("--model", default="openai-community/gpt2", help="a folder or a Hub id (default: GPT-2)")
+    parser.add_argument("--prompt", default="")
+    parser.add_argument("--chat", action="store_true", help="put the prompt in the model's chat template")
+    parser.add_argument("-n", type=int, default=1, help="how many outputs (default: 1)")
+    parser.add_argument(
+        "--format", choices=("text", "jsonl"), default="text", help="jsonl keeps each output on one line"
+    )
+    add_sampling(parser)
+    add_device(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from exprgen.engine.sources import load_grammar
+
+    require_count("n", arguments.n)
+    require_count("seed", arguments.seed or 0, 0)
+    load_grammar(arguments.grammar, arguments.start)  # most faults show here, before a model is fetched
+
+    import torch
+    from tqdm import tqdm
+
+    from exprgen.engine.generation import generate
+    from exprgen.pretrained import load_model, load_tokenizer, loading, pick_device, pick_dtype
+    from exprgen.sampling.distribution import Settings
+
+    settings = Settings(arguments.temperature, arguments.top_k, arguments.top_p, arguments.max_new_tokens)
+    device, tokenizer, prompt = pick_device(arguments.device), load_tokenizer(arguments.model), arguments.prompt
+    if arguments.chat:
+        with loading(f"the chat template of {arguments.model}"):
+            prompt = tokenizer.apply_chat_template(
+                [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
+            )
+    model = load_model(arguments.model, pick_dtype(arguments.dtype or "float32", device)).to(device)
+    torch.manual_seed(torch.seed() if arguments.seed is None else arguments.seed % 2**64)
+    options = {"temperature": settings.temperature, "top_k": settings.top_k or 0, "top_p": settings.top_p or 1.0}
+    for first in tqdm(range(0, arguments.n, _BATCH_ROWS), disable=None, delay=1, unit="batch", leave=False):
+        prompts = [prompt] * min(_BATCH_ROWS, arguments.n - first)
+        for text in generate(
+            model,
+            tokenizer,
+            prompts,
+            arguments.grammar,
+            settings.max_new_tokens,
+            start=arguments.start,
+            do_sample=True,
+            **options,
+        ):
+            print(json.dumps({"text": text}) if arguments.format == "jsonl" else text, flush=True)

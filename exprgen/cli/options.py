@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from exprgen.generator import Generator
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="default: cuda if there is one")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"))
+
+
+def add_format(parser: ArgumentParser) -> None:
+    parser.add_argument("--notation", choices=("infix", "prefix"), help="for a model that does not say")
+    parser.add_argument("--envelope", choices=("json", "text"), help="for a model that does not say")
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", default="exp-a", help="a bundled adapter, a folder or a Hub id (default: exp-a)")
+    parser.add_argument("--base-model", help="in place of the base that an adapter names")
+    add_format(parser)
+    add_device(parser)
+
+
+def add_sampling(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int)
+    parser.add_argument("--temperature", type=float, default=1.0)
+    parser.add_argument("--top-k", type=int)
+    parser.add_argument("--top-p", type=float)
+    parser.add_argument("--max-new-tokens", type=int, default=128, help="the budget, EOS included (default: 128)")
+
+
+def add_output(parser: ArgumentParser, flag: str = "--out", help: str = "default: standard output") -> None:
+    parser.add_argument(flag, type=Path, metavar="FILE", help=help)
+    parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+
+def load_generator(arguments: Namespace) -> "Generator":
+    from exprgen.generator import load
+
+    options = ("device", "dtype", "envelope", "notation", "base_model", "cuda_graphs")
+    return load(arguments.model, **{name: value for name, value in vars(arguments).items() if name in options})

@@ -1,0 +1,187 @@
+"""The terminals' regexes as one NFA whose threads keep the order in which Python's `re` would try them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from re import _parser as sre  # type: ignore[attr-defined]  # Lark measures its terminals with the same module
+from typing import Any, NamedTuple
+
+from exprgen.engine.alphabet import CODE_POINTS, Alphabet, Ranges, matched_by
+from exprgen.engine.grammar import Terminal
+from exprgen.errors import GrammarError
+
+MAX_PATTERN_NODES = 100_000
+
+_CHARACTER, _CHOICE, _MATCH, _AHEAD, _BEHIND, _ENTER, _LEAVE = range(7)
+_CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
+_UNSUPPORTED = {
+    "GROUPREF": "a backreference",
+    "GROUPREF_EXISTS": "a conditional group",
+    "ATOMIC_GROUP": "an atomic group",
+    "POSSESSIVE_REPEAT": "a possessive quantifier",
+}
+_ANYTHING: Ranges = ((0, CODE_POINTS),)
+
+
+class Outlook(NamedTuple):
+    """What some threads can do at one place. Each entry holds for a mask of the next character's classes."""
+
+    steps: list[tuple[int, int]]  # node after the character, mask
+    matches: list[tuple[int, int, int]]  # terminal, mask, how many of the steps are tried before it
+
+
+class _UnsupportedError(Exception):
+    pass
+
+
+class Patterns:
+    def __init__(self, terminals: Sequence[Terminal]) -> None:
+        self._nodes: list[tuple] = []
+        self._sets: dict[Ranges, int] = {}
+        self.entries: list[int] = []
+        for index, terminal in enumerate(terminals):
+            try:
+                parsed = _parse(terminal.regex)
+                self.entries.append(self._sequence(parsed, parsed.state.flags, self._add(_MATCH, index)))
+            except _UnsupportedError as feature:
+                raise GrammarError(f"terminal {terminal.name} uses {feature}, which exprgen cannot honour") from None
+        self.alphabet = Alphabet(list(self._sets))
+        behind = [self.alphabet.masks[node[1]] for node in self._nodes if node[0] == _BEHIND]
+        alike: dict[tuple[int, ...], int] = {}
+        # Only a lookbehind can tell what came before, so most classes leave the same trace.
+        self.trace = [
+            alike.setdefault(tuple(mask >> character & 1 for mask in behind), character)
+            for character in range(self.alphabet.everything.bit_length())
+        ]
+
+    def owner(self, node: int) -> int:
+        """The terminal that a node belongs to."""
+        return next(earlier[1] for earlier in self._nodes[node::-1] if earlier[0] == _MATCH)
+
+    def outlook(self, threads: Iterable[int], previous: int, first_match_wins: bool = True) -> Outlook:
+        """Follow the threads, best first, up to their next character. `previous` is the class just read."""
+        masks, alive = self.alphabet.masks, self.alphabet.everything
+        outlook = Outlook([], [])
+        seen: dict[tuple[int, tuple[int, ...]], int] = {}
+        pending: list[tuple[int, int, tuple[int, ...]]] = [(node, alive, ()) for node in threads][::-1]
+        while pending:
+            node, mask, empty_loops = pending.pop()
+            known = seen.get((node, empty_loops), 0)
+            mask &= alive & ~known
+            if not mask:
+                continue
+            seen[node, empty_loops] = known | mask
+            kind, *fields = self._nodes[node]
+            if kind == _CHARACTER:
+                outlook.steps.append((fields[1], mask & masks[fields[0]]))
+            elif kind == _CHOICE:
+                pending += [(option, mask, empty_loops) for option in reversed(fields)]
+            elif kind == _MATCH:
+                outlook.matches.append((fields[0], mask, len(outlook.steps)))
+                if first_match_wins:
+                    alive &= ~mask
+            elif kind == _AHEAD:
+                pending.append((fields[2], mask & (masks[fields[0]] if fields[1] else ~masks[fields[0]]), empty_loops))
+            elif kind == _BEHIND:
+                if masks[fields[0]] >> previous & 1 == fields[1]:
+                    pending.append((fields[2], mask, empty_loops))
+            elif kind == _ENTER:
+                pending.append((fields[1], mask, (*empty_loops, fields[0])))
+            elif fields[0] in empty_loops:  # `re` leaves a loop after a round that read nothing
+                pending.append((fields[2], mask, empty_loops[:-1]))
+            else:
+                pending.append((fields[1], mask, empty_loops))
+        return outlook
+
+    def _add(self, *node: int) -> int:
+        if len(self._nodes) >= MAX_PATTERN_NODES:
+            raise _UnsupportedError(f"more than {MAX_PATTERN_NODES:,} pattern nodes")
+        self._nodes.append(node)
+        return len(self._nodes) - 1
+
+    def _test(self, kind: int, ranges: Ranges, *fields: int) -> int:
+        return self._add(kind, self._sets.setdefault(ranges, len(self._sets)), *fields)
+
+    def _sequence(self, items: Any, flags: int, then: int) -> int:
+        for operation, argument in reversed(items):
+            then = self._item(operation, argument, flags, then)
+        return then
+
+    def _item(self, operation: Any, argument: Any, flags: int, then: int) -> int:
+        if operation is sre.SUBPATTERN:
+            return self._sequence(argument[3], (flags | argument[1]) & ~argument[2], then)
+        if operation is sre.BRANCH:
+            return self._add(_CHOICE, *(self._sequence(option, flags, then) for option in argument[1]))
+        if operation in (sre.MAX_REPEAT, sre.MIN_REPEAT):
+            return self._repeat(*argument, operation is sre.MAX_REPEAT, flags, then)  # type: ignore[call-arg]
+        if operation in (sre.ASSERT, sre.ASSERT_NOT):
+            kind = _AHEAD if argument[0] > 0 else _BEHIND
+            return self._test(kind, _one_character(argument[1], flags), operation is sre.ASSERT, then)
+        if operation is sre.AT:
+            return self._anchor(argument, flags, then)
+        if operation is sre.FAILURE:
+            return self._add(_CHOICE)
+        return self._test(_CHARACTER, _characters(operation, argument, flags), then)
+
+    def _repeat(self, least: int, most: int, body: Any, greedy: bool, flags: int, then: int) -> int:
+        endless, may_be_empty = most is sre.MAXREPEAT, body.getwidth()[0] == 0
+        entry = then
+        for _ in range(1 if endless else most - least):
+            choice = self._add(_CHOICE)
+            again = choice if endless else entry
+            if may_be_empty:
+                round_ = self._add(_ENTER, choice, self._sequence(body, flags, self._add(_LEAVE, choice, again, then)))
+            else:
+                round_ = self._sequence(body, flags, again)
+            self._nodes[choice] = (_CHOICE, round_, then) if greedy else (_CHOICE, then, round_)
+            entry = choice
+        for _ in range(least):
+            entry = self._sequence(body, flags, entry)
+        return entry
+
+    def _anchor(self, anchor: Any, flags: int, then: int) -> int:
+        if anchor in (sre.AT_BOUNDARY, sre.AT_NON_BOUNDARY):
+            word, differ = matched_by(r"\w", flags & re.ASCII), anchor is sre.AT_BOUNDARY
+            sides = [self._test(_BEHIND, word, side, self._test(_AHEAD, word, side != differ, then)) for side in (0, 1)]
+            return self._add(_CHOICE, *sides)
+        by_line = flags & re.MULTILINE and anchor in (sre.AT_BEGINNING, sre.AT_END)
+        if anchor is sre.AT_END and not by_line:
+            raise _UnsupportedError(r"$ (it looks two characters ahead; write \Z or (?m:$))")
+        kind = _BEHIND if anchor in (sre.AT_BEGINNING, sre.AT_BEGINNING_STRING) else _AHEAD
+        return self._test(kind, matched_by(".", 0) if by_line else _ANYTHING, False, then)
+
+
+_parse = lru_cache(maxsize=1024)(sre.parse)
+
+
+def _one_character(items: Any, flags: int) -> Ranges:
+    if items.getwidth() != (1, 1) or len(items) != 1:
+        raise _UnsupportedError("a lookahead or lookbehind that is not one character")
+    operation, argument = items[0]
+    if operation is sre.SUBPATTERN:
+        return _one_character(argument[3], (flags | argument[1]) & ~argument[2])
+    if operation is sre.BRANCH:
+        return tuple(span for option in argument[1] for span in _one_character(option, flags))
+    return _characters(operation, argument, flags)
+
+
+def _characters(operation: Any, argument: Any, flags: int) -> Ranges:
+    if operation is sre.LITERAL and not flags & re.IGNORECASE:
+        return ((argument, argument + 1),)
+    if operation is sre.ANY:
+        return matched_by(".", flags & re.DOTALL)
+    if operation is sre.LITERAL:
+        argument = [(sre.LITERAL, argument)]
+    elif operation is sre.NOT_LITERAL:
+        argument = [(sre.NEGATE, None), (sre.LITERAL, argument)]
+    elif operation is not sre.IN:
+        raise _UnsupportedError(_UNSUPPORTED.get(str(operation), str(operation).lower()))
+    members = ""
+    for kind, value in argument:
+        if kind is sre.CATEGORY:
+            members += _CATEGORIES[str(value).removeprefix("CATEGORY_")]
+        elif kind is sre.NEGATE:
+            members += "^"
+        else:
+            members += "-".join(f"\\U{point:08x}" for point in (value if kind is sre.RANGE else [value]))
+    return matched_by(f"[{members}]", flags & (re.IGNORECASE | re.ASCII))

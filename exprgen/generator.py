@@ -1,0 +1,222 @@
+"""A model, its format and the sampler, joined."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from exprgen.automata import MAX_CACHED_TASKS, task_automaton
+from exprgen.checkpoints import Checkpoint
+from exprgen.engine.automaton import Automaton
+from exprgen.engine.processor import GrammarLogitsProcessor
+from exprgen.engine.vocabulary import vocabulary_of
+from exprgen.errors import BudgetError, TaskError, require_count
+from exprgen.expressions.envelopes import Format
+from exprgen.expressions.narrowing import narrow
+from exprgen.expressions.task import Task
+from exprgen.packing import reads_trees
+from exprgen.pretrained import check_context, eos_ids, pick_device, pick_dtype
+from exprgen.processes import process_state
+from exprgen.samples import Quota, Sample, points_for
+from exprgen.sampling.distribution import Draw, Request, Settings
+from exprgen.sampling.generic import GenerateDrawer
+from exprgen.sampling.gpt2 import is_plain_gpt2
+from exprgen.sampling.runner import Runner
+from exprgen.sampling.scoring import score
+from exprgen.sampling.sharding import Drawer, ShardedDrawer
+from exprgen.sampling.tree import TreeDrawer
+
+DRAWS_PER_ROUND = 16_384
+_SCORED_AT_ONCE = 32
+
+
+def load(
+    name: str | Path = "exp-a",
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    envelope: str | None = None,
+    notation: str | None = None,
+    base_model: str | None = None,
+    trainable: bool = False,
+    cuda_graphs: bool = False,
+) -> "Generator":
+    """Open a bundled adapter, a folder or a Hub repository.
+
+    Without `dtype`, `generator.model` is float32 and the sampler's own copy is bfloat16 where the device is fast at it.
+    """
+    device = pick_device(device)
+    model_dtype = pick_dtype(dtype or torch.float32, device)
+    checkpoint = Checkpoint(name, envelope, notation)
+    model, tokenizer = checkpoint.open(model_dtype, trainable, base_model)
+    sampler_dtype = model_dtype if trainable else pick_dtype(dtype, device)
+    return Generator(
+        model.to(device).eval(), tokenizer, checkpoint.format, sampler_dtype, checkpoint.record, cuda_graphs
+    )
+
+
+class Generator:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        format: Format,
+        dtype: torch.dtype = torch.float32,
+        record: Mapping[str, Any] | None = None,
+        cuda_graphs: bool = False,
+    ) -> None:
+        self.model, self.tokenizer, self.format, self.dtype, self.record = (
+            model,
+            tokenizer,
+            format,
+            dtype,
+            dict(record or {}),
+        )
+        self._vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
+        self._cuda_graphs = cuda_graphs
+        self._runner: Runner | None = None
+        self._packed_from: list[tuple[int, int]] | None = None
+
+    def prompt(self, task: Task) -> str:
+        return self.format.prompt(task)
+
+    def grammar(self, task: Task) -> str:
+        """Lark text for what may follow the prompt. Limits on shape are not in it."""
+        return narrow(task, self.format).lark()
+
+    def automaton(self, task: Task) -> Automaton:
+        return task_automaton(task, self.format, self._vocabulary)
+
+    def logits_processor(self, task: Task | Iterable[Task], max_new_tokens: int) -> GrammarLogitsProcessor:
+        """For one task, or for a batch with a task for each prompt."""
+        tasks = _listed(task)
+        for each in tasks:
+            self._check_context(each, max_new_tokens)
+        return GrammarLogitsProcessor.following(list(map(self.automaton, tasks)), max_new_tokens)
+
+    def sample(self, task: Task | Iterable[Task], n: int = 1, **options: Any) -> list[Sample]:
+        """`n` samples for each task, in task order. `options` are those of `stream`."""
+        return list(self.stream(task, n, **options))
+
+    def stream(
+        self,
+        task: Task | Iterable[Task],
+        n: int = 1,
+        *,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        max_new_tokens: int = 128,
+        finite_on: Mapping[str, Any] | None = None,
+        unique: bool = False,
+        max_draws: int | None = None,
+        progress: bool = False,
+        sharded: bool = False,
+    ) -> Iterator[Sample]:
+        """The same samples as `sample`, a round at a time. Every argument is checked before the first is drawn."""
+        tasks, settings = _listed(task), Settings(temperature, top_k, top_p, max_new_tokens)
+        require_count("n", n)
+        require_count("seed", 0 if seed is None else seed, 0)
+        require_count("max_draws", 1 if max_draws is None else max_draws)
+        for each in dict.fromkeys(tasks):
+            self._check_context(each, max_new_tokens)
+            if each.require_vars or max_new_tokens < len(self.format.completion(min(each.model_vars, key=len))) + 1:
+                self.automaton(each).check_budget(max_new_tokens)
+        quotas = [
+            Quota(each, n, None if finite_on is None else points_for(each, finite_on), unique, max_draws)
+            for each in tasks
+        ]
+        rng = np.random.default_rng(None if seed is None else [seed, process_state().process_index if sharded else 0])
+        return self._fill(quotas, settings, rng, progress, sharded)
+
+    def log_prob(self, samples: Iterable[Sample]) -> torch.Tensor:
+        """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
+        samples = list(samples)
+        parts = [torch.zeros(0, device=self.model.device)]
+        with torch.set_grad_enabled(torch.is_grad_enabled() and hasattr(self.model, "peft_config")):
+            for (settings, _), run in groupby(
+                enumerate(samples), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
+            ):
+                batch = [sample for _, sample in run]
+                requests = [self._request(sample.task) for sample in batch]
+                parts.append(
+                    score(self.model, requests, [sample.token_ids for sample in batch], settings, self._reads_trees)
+                )
+        return torch.cat(parts)
+
+    def runner(self) -> Runner | None:
+        """The tuned forward pass, packed again whenever the weights have changed; None for a model it does not fit."""
+        weights = [(parameter.data_ptr(), parameter._version) for parameter in self.model.parameters()]
+        if weights != self._packed_from:
+            self._runner = Runner(self.model, self.dtype, self._cuda_graphs) if is_plain_gpt2(self.model) else None
+            self._packed_from = weights
+        return self._runner
+
+    def __repr__(self) -> str:
+        return f"Generator({self.model.name_or_path!r}, {self.format.envelope}, {self.format.notation}, {self.model.device})"
+
+    def _fill(
+        self, quotas: list[Quota], settings: Settings, rng: np.random.Generator, progress: bool, sharded: bool
+    ) -> Iterator[Sample]:
+        together = min(max(1, DRAWS_PER_ROUND // quotas[0].n), MAX_CACHED_TASKS)
+        done = 0
+        with tqdm(
+            total=len(quotas) * quotas[0].n, disable=None if progress else True, delay=1, unit="expr", leave=False
+        ) as bar:
+            while quotas:
+                group, quotas = quotas[:together], quotas[together:]
+                drawer = self._drawer([quota.task for quota in group], settings, rng, group[0].unique, sharded)
+                ready: list[list[Sample]] = [[] for _ in group]
+                while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
+                    draws = drawer.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
+                    for quota, count, own, kept in zip(group, counts, draws, ready, strict=True):
+                        if count:
+                            kept += quota.filter(self._sample(quota.task, draw, settings) for draw in own)
+                    bar.update(done + sum(quota.kept for quota in group) - bar.n)
+                    yield from ready[0]
+                    ready[0] = []
+                for quota, kept in zip(group, ready, strict=True):
+                    yield from kept
+                    quota.warn_if_short()
+                    done += quota.n
+
+    def _drawer(
+        self, tasks: list[Task], settings: Settings, rng: np.random.Generator, fresh: bool, sharded: bool
+    ) -> Drawer:
+        requests, runner = list(map(self._request, tasks)), self.runner()
+        for request in requests:
+            request.automaton.check_budget(settings.max_new_tokens)
+        drawer: Drawer = (
+            TreeDrawer(runner, requests, settings, rng, fresh)
+            if runner
+            else GenerateDrawer(self.model, requests, settings, rng)
+        )
+        return ShardedDrawer(drawer) if sharded else drawer
+
+    def _request(self, task: Task) -> Request:
+        return Request(self.tokenizer.encode(self.prompt(task)), self.automaton(task))
+
+    def _sample(self, task: Task, draw: Draw, settings: Settings) -> Sample:
+        text = self.format.expression(self._vocabulary.text(draw.tokens))
+        return Sample(task, list(draw.tokens), draw.logprob, settings, self.format.notation, text)
+
+    def _check_context(self, task: Task, max_new_tokens: int) -> None:
+        require_count("max_new_tokens", max_new_tokens, 0, BudgetError)
+        check_context(self.model, len(self.tokenizer.encode(self.prompt(task))), max_new_tokens)
+
+    @cached_property
+    def _reads_trees(self) -> bool:
+        return reads_trees(self.model)
+
+
+def _listed(task: Task | Iterable[Task]) -> list[Task]:
+    tasks = list(task) if isinstance(task, Iterable) else [task]
+    if not tasks or not all(isinstance(each, Task) for each in tasks):
+        raise TaskError("give an exprgen.Task, or a list of at least one")
+    return tasks

@@ -1,0 +1,108 @@
+"""What sampling and training both need from a transformers model and its device."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from exprgen.errors import BudgetError, ExprgenError, ModelError, SettingError, first_line
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+@contextmanager
+def loading(name: object) -> Iterator[None]:
+    """The Hub client, transformers, peft and safetensors each raise their own kinds of error."""
+    # Loading a cached model draws a progress bar, which has no place in a log or a pipe.
+    hide_bars = logging.is_progress_bar_enabled() and not sys.stderr.isatty()
+    if hide_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    except ExprgenError:
+        raise
+    except Exception as error:
+        raise ModelError(f"cannot load {str(name)!r}: {first_line(error)}") from error
+    finally:
+        if hide_bars:
+            logging.enable_progress_bar()
+
+
+def load_tokenizer(name: str) -> Any:
+    with loading(name):
+        return AutoTokenizer.from_pretrained(name)
+
+
+def load_model(name: str, dtype: torch.dtype = torch.float32) -> Any:
+    with loading(name):
+        model, report = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    if report["missing_keys"]:
+        raise ModelError(f"cannot load {name!r}: it lacks weights such as {min(report['missing_keys'])}")
+    return model
+
+
+def pick_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise SettingError(f"cannot use device {str(device)!r}: {first_line(error)}") from None
+
+
+def pick_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    """By default bfloat16 where the hardware computes in it, and float32 where it would be emulated."""
+    if dtype is None:
+        if device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+        return torch.bfloat16 if native else torch.float32
+    name = str(dtype).removeprefix("torch.")
+    if name not in DTYPES:
+        raise SettingError(f"unknown dtype {name!r}; choose from {', '.join(DTYPES)}")
+    return DTYPES[name]
+
+
+def context_length(model: Any) -> int:
+    return getattr(model.config, "max_position_embeddings", None) or 2**31
+
+
+def check_context(model: Any, prompt_length: int, max_new_tokens: int) -> None:
+    if prompt_length + max_new_tokens > context_length(model):
+        raise BudgetError(
+            f"a prompt of {prompt_length} tokens and a budget of {max_new_tokens} "
+            f"pass the model's context of {context_length(model)}"
+        )
+
+
+def eos_ids(model: Any, tokenizer: Any) -> list[int]:
+    """Every id that ends a generation: the tokenizer's first, then the model's others."""
+    declared = model.generation_config.eos_token_id
+    ids = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
+    return [token for token in dict.fromkeys(ids) if token is not None and token < len(tokenizer)]
+
+
+def left_padded(rows: list[list[int]], pad: int, device: torch.device) -> dict[str, torch.Tensor]:
+    """Inputs for generate(), made here so that the user's tokenizer keeps its own padding settings."""
+    width = max(map(len, rows))
+    return {
+        "input_ids": torch.tensor([[pad] * (width - len(row)) + row for row in rows], device=device),
+        "attention_mask": torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows], device=device),
+    }
+
+
+def until_eos(tokens: list[int], eos: list[int]) -> list[int]:
+    """A generated row with its first EOS and without the padding after it."""
+    return tokens[: next((index + 1 for index, token in enumerate(tokens) if token in eos), len(tokens))]
+
+
+def logits_at(model: Any, places: torch.Tensor, **inputs: torch.Tensor) -> torch.Tensor:
+    """Logits [len(places), vocabulary] at the given flat positions; the head skips all the others."""
+    head = getattr(model, "module", model).get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, hidden: hidden[0].flatten(0, 1)[places][None]):
+        return model(**inputs, use_cache=False).logits.squeeze(0)

@@ -1,0 +1,30 @@
+"""The file in an adapter's folder that says what the adapter writes and how it was made."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from exprgen.errors import ModelError, first_line
+
+RECORD_NAME = "exprgen.json"
+FORMAT_VERSION = 1
+
+
+def write_record(folder: Path, **facts: Any) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **facts}, indent=2)
+    (folder / RECORD_NAME).write_text(text + "\n", encoding="utf-8")
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """Empty for a folder that exprgen did not write."""
+    path = folder / RECORD_NAME
+    if not path.exists():
+        return {}
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        newer = record["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{path} is damaged: {first_line(error)}") from None
+    if newer:
+        raise ModelError(f"{path} has format version {record['format_version']}; upgrade exprgen to read it")
+    return record

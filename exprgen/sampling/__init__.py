@@ -1,0 +1,1 @@
+"""The decoding loop. It knows automata, not expressions."""

@@ -1,0 +1,98 @@
+"""GPT-2's forward pass over any set of tree nodes, for the CPU and for CUDA."""
+
+import re
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+
+from exprgen.sampling.linear import Linear
+
+_PLAIN_LORA = re.compile(r"\.(c_attn|c_proj|c_fc)\.lora_[AB]\.\w+\.weight$")
+
+
+class Step(NamedTuple):
+    """T tokens in B blocks of Q. A block attends to the union of its tokens' ancestors: at most U slots."""
+
+    tokens: torch.Tensor  # [T]
+    positions: torch.Tensor  # [T]
+    slots: torch.Tensor  # [T], where their keys and values go
+    context: torch.Tensor  # [B, U] slots
+    visible: torch.Tensor  # [B, Q, U]
+    wanted: torch.Tensor  # the tokens whose logits are needed
+
+
+class _Block(NamedTuple):
+    attention_norm: tuple
+    attention_in: Linear
+    attention_out: Linear
+    mlp_norm: tuple
+    mlp_in: Linear
+    mlp_out: Linear
+
+
+def is_plain_gpt2(model: Any) -> bool:
+    config = model.config
+    return (
+        config.model_type == "gpt2"
+        and config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
+        and config.scale_attn_weights
+        and not config.scale_attn_by_inverse_layer_idx
+        and all(_PLAIN_LORA.search(name) for name, _ in model.named_parameters() if ".default" in name)
+    )
+
+
+class Gpt2:
+    @torch.no_grad()
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        body = model.transformer
+        self.dtype, self.device, self.width, self._heads = dtype, model.device, model.config.n_embd, model.config.n_head
+
+        def norm(layer: Any, dtype: torch.dtype = dtype) -> tuple:
+            return layer.normalized_shape, layer.weight.to(dtype), layer.bias.to(dtype), layer.eps
+
+        def linear(layer: Any, gelu: bool = False) -> Linear:
+            adapters = getattr(layer, "active_adapters", ())
+            return Linear(
+                sum((layer.get_delta_weight(name) for name in adapters), layer.weight), layer.bias, dtype, gelu
+            )
+
+        self.blocks = [
+            _Block(
+                norm(h.ln_1),
+                linear(h.attn.c_attn),
+                linear(h.attn.c_proj),
+                norm(h.ln_2),
+                linear(h.mlp.c_fc, True),
+                linear(h.mlp.c_proj),
+            )
+            for h in body.h
+        ]
+        self._final_norm = norm(body.ln_f, torch.float32)
+        self._words, self._places, self._head = body.wte.weight, body.wpe.weight, model.lm_head.weight
+
+    def hidden(self, step: Step, cache: torch.Tensor) -> torch.Tensor:
+        """[wanted, width]. `cache` is [layers, slots, 2 * width], and is written in place."""
+        blocks, queries, keys = step.visible.shape
+        bias = torch.where(step.visible, 0.0, -torch.inf).to(self.dtype).unsqueeze(1)
+        context = step.context.flatten()
+        gathered = cache.new_empty(blocks * keys, 2 * self.width)
+        key, value = gathered.view(blocks, keys, 2, self._heads, -1).permute(2, 0, 3, 1, 4)  # [B, heads, U, head width]
+        state = (self._words[step.tokens] + self._places[step.positions]).to(self.dtype)
+        for block, layer_cache in zip(self.blocks, cache, strict=True):
+            projected = block.attention_in(functional.layer_norm(state, *block.attention_norm))
+            layer_cache.index_copy_(0, step.slots, projected[:, self.width :])
+            torch.index_select(layer_cache, 0, context, out=gathered)
+            query = projected[:, : self.width].view(blocks, queries, self._heads, -1).transpose(1, 2)
+            mixed = (
+                functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).reshape(-1, self.width)
+            )
+            if block is self.blocks[-1]:  # the other tokens have now left all that later ones need
+                state, mixed = state[step.wanted], mixed[step.wanted]
+            state = block.attention_out.added_to(state, mixed)
+            state = block.mlp_out.added_to(state, block.mlp_in(functional.layer_norm(state, *block.mlp_norm)))
+        return state
+
+    def logits(self, hidden: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        """Only for the given tokens, and in float32: near -100, where GPT-2's logits lie, bfloat16 has steps of 0.5."""
+        return functional.layer_norm(hidden.float(), *self._final_norm) @ self._head[tokens].float().T

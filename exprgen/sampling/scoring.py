@@ -1,0 +1,40 @@
+"""The log-probability of given tokens under the sampled distribution, differentiable through the transformers model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from exprgen.errors import SettingError
+from exprgen.packing import pack
+from exprgen.pretrained import logits_at
+from exprgen.sampling.distribution import Request, Settings, tabulate
+
+
+def score(
+    model: Any, requests: Sequence[Request], outputs: Sequence[Sequence[int]], settings: Settings, share: bool
+) -> torch.Tensor:
+    inputs, paths = pack(
+        [[*request.prompt, *tokens[:-1]] for request, tokens in zip(requests, outputs, strict=True)], share
+    )
+    masks, places = [], []
+    for (prompt, automaton), tokens, path in zip(requests, outputs, paths, strict=True):
+        masks += automaton.along(tokens, settings.max_new_tokens)
+        places.append(path[len(prompt) - 1 :])
+    columns, allowed = tabulate(masks)
+    drawn = np.concatenate(outputs)[:, None] == columns
+    if not (drawn & allowed).any(1).all():
+        raise SettingError(
+            "a sample's tokens are not allowed by this generator's grammar; did another generator draw it?"
+        )
+
+    def on_device(array: Any) -> torch.Tensor:
+        return torch.as_tensor(array, device=model.device)
+
+    distinct, repeats = np.unique(np.concatenate(places), return_inverse=True)
+    logits = logits_at(model, on_device(distinct), **{name: on_device(value) for name, value in inputs.items()})
+    log_probs = settings.log_probs(
+        logits[:, on_device(columns)][on_device(repeats)], on_device(allowed), on_device(drawn)
+    )
+    return torch.stack([steps.sum() for steps in log_probs[on_device(drawn)].split(list(map(len, outputs)))]).float()

@@ -1,0 +1,57 @@
+"""Where a run writes. It works in OUT.partial, which becomes OUT only once the adapter is whole."""
+
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from exprgen.errors import DataError
+from exprgen.record import RECORD_NAME
+from exprgen.training.settings import TrainSettings
+
+_SETTINGS_NAME = "run.json"
+_WHOLE_MARK = "whole"
+
+
+class RunFolder(TrainerCallback):
+    def __init__(self, out: Path, overwrite: bool) -> None:
+        self.out, self.overwrite = out.resolve(), overwrite
+        self.work = self.out.with_name(self.out.name + ".partial")
+        if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
+            if not (self.out / RECORD_NAME).exists():
+                raise DataError(f"{out} exists and holds no exprgen adapter; choose another --out")
+            if not overwrite:
+                raise DataError(f"{out} holds a finished adapter; pass --overwrite or choose another --out")
+
+    def open(self, settings: TrainSettings, data_digest: int) -> None:
+        """Keep a killed run's checkpoints if it had the same settings and rows."""
+        run = json.dumps({**asdict(settings), "data_digest": data_digest})
+        marker = self.work / _SETTINGS_NAME
+        if marker.exists() and marker.read_text(encoding="utf-8") != run:
+            if self.last_checkpoint() and not self.overwrite:
+                raise DataError(f"{self.work} holds an unfinished run with other settings or data; pass --overwrite")
+            shutil.rmtree(self.work)
+        elif not marker.exists() and self.work.exists() and any(self.work.iterdir()):
+            raise DataError(f"{self.work} is in the way; move it or choose another --out")
+        self.work.mkdir(parents=True, exist_ok=True)
+        marker.write_text(run, encoding="utf-8")
+
+    def last_checkpoint(self) -> str | None:
+        whole = [mark.parent for mark in self.work.glob(f"checkpoint-*/{_WHOLE_MARK}")]
+        return str(max(whole, key=lambda folder: int(folder.name.partition("-")[2]))) if whole else None
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # A kill can land in the middle of a checkpoint.
+        if state.is_world_process_zero:
+            (self.work / f"checkpoint-{state.global_step}" / _WHOLE_MARK).touch()
+
+    def finish(self) -> None:
+        if self.out.exists():
+            shutil.rmtree(self.out)
+        self.work.rename(self.out)
+        for checkpoint in self.out.glob("checkpoint-*"):
+            shutil.rmtree(checkpoint)
+        (self.out / _SETTINGS_NAME).unlink()

@@ -1,0 +1,92 @@
+"""transformers' Trainer with our loss, our order of rows, and an evaluation that also samples."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import Trainer
+
+from exprgen.expressions.corpus import Row
+from exprgen.expressions.envelopes import Format
+from exprgen.expressions.metrics import MEASURES
+from exprgen.pretrained import context_length
+from exprgen.training.loss import summed_loss
+from exprgen.training.settings import TrainSettings
+from exprgen.unconstrained import complete, judge_tokens
+
+_SAMPLE_BUDGET = 64
+
+
+class RowOrder(torch.utils.data.Sampler[int]):
+    """A shuffle that depends only on the seed and the epoch, so that a resumed run sees the same batches."""
+
+    def __init__(self, rows: Sequence[Row], settings: TrainSettings) -> None:
+        self.rows, self.settings, self.epoch = rows, settings, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[int]:
+        rng = np.random.default_rng([self.settings.seed, self.epoch])
+        rank = rng.random(len(self.rows))
+        if self.settings.curriculum and self.epoch == 0:
+            # A row may come at any time after its size has opened. A strict sort would end on long rows alone,
+            # and the model would forget how to stop early.
+            opens = np.argsort(np.argsort([row.expr.size for row in self.rows])) / len(self.rows)
+            rank = opens + rank * (1 - opens)
+        return iter(np.argsort(rank).tolist())
+
+
+class ExpressionTrainer(Trainer):
+    loss_is_scaled_for_ga = True
+
+    def __init__(self, settings: TrainSettings, tokenizer: Any, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.settings, self.text_tokenizer = settings, tokenizer
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> RowOrder:
+        return RowOrder(self.train_dataset, self.settings)  # type: ignore[arg-type]
+
+    def _get_num_items_in_batch(self, batch_samples: list, device: torch.device) -> torch.Tensor:
+        count = torch.tensor(sum(len(batch["labels"]) for batch in batch_samples), device=device)
+        return self.accelerator.reduce(count.float(), "mean")  # gradients are averaged over the processes too
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        return summed_loss(model, inputs) / num_items_in_batch
+
+    @torch.no_grad()
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        """The loss for each label on the held-out rows, and how unconstrained samples for their tasks fare."""
+        model: Any = self.model
+        rows: Any = self.eval_dataset
+        model.eval()
+        loss, labels = 0.0, 0
+        with torch.random.fork_rng(), self.accelerator.autocast():
+            for start in range(0, len(rows), self.settings.batch_size):
+                batch = self._prepare_inputs(self.data_collator(rows[start : start + self.settings.batch_size]))
+                loss += float(summed_loss(model, batch))
+                labels += len(batch["labels"])
+            metrics = {"eval_loss": loss / labels, **self._judge_samples(model, rows)}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def _judge_samples(self, model: Any, rows: Sequence[Row]) -> dict[str, float]:
+        tasks = [rows[index % len(rows)].task for index in range(self.settings.eval_samples)]
+        if not tasks:
+            return {}
+        format, tokenizer = Format(self.settings.envelope, self.settings.notation), self.text_tokenizer
+        prompts = [format.prompt(task) for task in tasks]
+        budget = min(_SAMPLE_BUDGET, context_length(model) - max(map(len, tokenizer(prompts).input_ids)))
+        torch.manual_seed(self.settings.seed)
+        outputs = complete(model, tokenizer, prompts, format.end_marker, max_new_tokens=budget)
+        verdicts = [
+            judge_tokens(tokens, model, tokenizer, task, format) for tokens, task in zip(outputs, tasks, strict=True)
+        ]
+        return {f"eval_{name}": sum(getattr(verdict, name) for verdict in verdicts) / len(tasks) for name in MEASURES}
