@@ -14,11 +14,14 @@ class Linear:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 64)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.product(inputs, self._gelu)
+
+    def product(self, inputs: torch.Tensor, gelu: bool = False) -> torch.Tensor:
         if self._packed:
-            fused = ("gelu", [], "tanh") if self._gelu else ("none", [], "")
+            fused = ("gelu", [], "tanh") if gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *fused)
         outputs = functional.linear(inputs, self._weight, self._bias)
-        return functional.gelu(outputs, approximate="tanh") if self._gelu else outputs
+        return functional.gelu(outputs, approximate="tanh") if gelu else outputs
 
     def added_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
         if self._packed:

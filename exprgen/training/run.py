@@ -79,6 +79,7 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         "train_loss": losses[-1] if losses else result.training_loss,
         **trainer.evaluate(),
         "evaluations": [entry for entry in history if "eval_loss" in entry][:-1],
+        "rows_per_second": result.metrics["train_samples_per_second"],
         "precision": str(dtype).removeprefix("torch."),
         "settings": asdict(settings),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft")},

@@ -1,0 +1,76 @@
+"""Each decoder as a function from tasks to generated tokens, and the one judge for them all."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from peers import PEERS
+
+from exprgen import Generator, Task
+from exprgen.expressions.metrics import MEASURES, Verdict, wilson_interval
+from exprgen.expressions.narrowing import narrow
+from exprgen.processes import shared_map
+from exprgen.unconstrained import complete, judge_tokens
+
+
+class GenerateDecoder:
+    """Batched generate(): unconstrained, or with a peer's processor."""
+
+    def __init__(self, name: str, generator: Generator, batch_size: int, **options: Any) -> None:
+        self.generator, self.batch_size, self._options = generator, batch_size, options
+        self._peer = peer = PEERS[name](generator.model, generator.tokenizer) if name in PEERS else None
+        self._compiled = cache(lambda task: peer and peer.compile(narrow(task, generator.format)))
+
+    def __call__(
+        self, tasks: Sequence[Task], n: int, seed: int, settings: dict[str, Any], suffix: str = ""
+    ) -> list[list[int]]:
+        generator, rows = self.generator, repeated(tasks, n)
+
+        def run(first: int) -> list[list[int]]:
+            batch = rows[first : first + self.batch_size]
+            processors = [self._peer.processor(list(map(self._compiled, batch)))] if self._peer else []
+            prompts = [generator.prompt(task) + suffix for task in batch]
+            torch.manual_seed(int(np.random.SeedSequence([seed, first]).generate_state(1)[0]))
+            marker = generator.format.end_marker
+            return complete(
+                generator.model,
+                generator.tokenizer,
+                prompts,
+                marker,
+                logits_processor=processors,
+                **settings | self._options,
+            )
+
+        return [tokens for batch in shared_map(run, range(0, len(rows), self.batch_size)) for tokens in batch]
+
+
+def repeated(tasks: Sequence[Task], n: int) -> list[Task]:
+    return [task for task in tasks for _ in range(n)]
+
+
+def judge_all(generator: Generator, tasks: Sequence[Task], outputs: Sequence[Sequence[int]]) -> list[Verdict]:
+    return [
+        judge_tokens(tokens, generator.model, generator.tokenizer, task, generator.format)
+        for task, tokens in zip(tasks, outputs, strict=True)
+    ]
+
+
+def count_distinct(tasks: Sequence[Task], verdicts: Sequence[Verdict]) -> int:
+    """Different finished expressions, counted within each task."""
+    return len(
+        {(task, verdict.key) for task, verdict in zip(tasks, verdicts, strict=True) if verdict.key and verdict.stopped}
+    )
+
+
+def shares(verdicts: Sequence[Verdict]) -> dict[str, Any]:
+    counts = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in MEASURES}
+    intervals = {name: wilson_interval(count, len(verdicts)) for name, count in counts.items()}
+    return {**{name: count / len(verdicts) for name, count in counts.items()}, "intervals": intervals}
+
+
+def closed_by_budget(generator: Generator, task: Task, tokens: Sequence[int], budget: int) -> bool:
+    """Whether at some step the budget took away a token that the grammar alone allows."""
+    masks = zip(*(generator.automaton(task).along(tokens, each) for each in (budget, 10**6)), strict=True)
+    return any(len(tight.tokens) < len(loose.tokens) for tight, loose in masks)

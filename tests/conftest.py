@@ -1,0 +1,39 @@
+import pytest
+from support import GPT2, tiny_gpt2
+from transformers import AutoTokenizer
+
+import exprgen
+from exprgen.engine.vocabulary import vocabulary_of
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(GPT2)
+
+
+@pytest.fixture(scope="session")
+def vocabulary(tokenizer):
+    return vocabulary_of(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def tiny_model():
+    return tiny_gpt2()
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory, tiny_model, tokenizer):
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny_model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_folder):
+    return exprgen.load(tiny_folder, notation="infix", dtype="float32", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def real():
+    return exprgen.load()

@@ -1,0 +1,247 @@
+import csv
+import json
+import math
+import pickle
+import random
+import subprocess
+import sys
+from itertools import islice
+
+import lark
+import numpy as np
+import pytest
+import sympy
+from oracles import all_trees, from_infix, symbols, value
+from support import ROOT, parses
+
+from exprgen import Task, parse
+from exprgen.errors import DataError, ExpressionError, TaskError
+from exprgen.expressions.corpus import corpus
+from exprgen.expressions.envelopes import Format
+from exprgen.expressions.metrics import judge, wilson_interval
+from exprgen.expressions.operators import FUNCTIONS
+from exprgen.files.formulas import read_formulas
+
+POINT = {"x": 0.7, "a": 1.3, "b": 2.1, "c": 0.4, "C": 1.0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-x**2",
+        "a/b/c",
+        "2**-x",
+        "a**b**c",
+        "(a**b)**c",
+        "a - (b - c)",
+        "-(a + b)*c",
+        "a*-b",
+        "--x",
+        "+x",
+        "1./3+.5e-1*x",
+        " pow( a,b )",
+    ]
+    + [
+        "div(a, b)*ln (a)",
+        "arcsin(x) + Abs(-pi)",
+        "(-a)**2",
+        "a/(b*c)",
+        "-1*x",
+        "x**0.5",
+        *(f"{name}(x) + {name}(a)*0" for name in ("exp", "tanh")),
+    ],
+)
+def test_values_and_precedence_are_pythons(text):
+    expected, expr = value(from_infix(text.strip()), POINT), parse(text)
+    assert expr.evaluate(POINT) == pytest.approx(expected)
+    assert parse(expr.infix()) == expr
+    assert parse(expr.prefix(), "prefix").evaluate(POINT) == pytest.approx(expected)
+    assert float(expr.sympy().subs(POINT)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", sorted(FUNCTIONS))
+def test_each_function_in_grammar_numpy_and_sympy(name):
+    point = {"x_1": 1.5 if name == "acosh" else 0.5}
+    expr, expected = parse(f"{name}(x_1)"), value((name, ("x_1",)), point)
+    assert parses(lark.Lark.open(ROOT / "grammars/prefix.lark", parser="lalr"), expr.prefix())
+    assert [expr.evaluate(point), float(expr.sympy().subs(point))] == pytest.approx([expected] * 2)
+
+
+def test_printing_keeps_every_small_tree():
+    for tree in all_trees(Task(["x"], ["-", "/", "**", "sin"]), 6)[::7]:
+
+        def prefix(tree):
+            return " ".join(["* -1" if (tree[0], len(tree)) == ("-", 2) else tree[0], *map(prefix, tree[1:])])
+
+        assert from_infix(parse(prefix(tree), "prefix").infix()) == tree
+
+
+def test_names_stay_variables():
+    expr = parse("I*E + gamma^lambda - θ*C")
+    assert expr.variables == ("I", "E", "gamma", "lambda", "θ") and expr.constant_count == 1
+    assert {str(symbol) for symbol in expr.sympy().free_symbols} == {*expr.variables, "C_1"}
+    assert parse("C*pi + C_", vars=["C", "pi"]).evaluate({"C": 2, "pi": 3}, [4]) == 10
+
+
+def test_the_published_prefix_spellings():
+    assert parse("+ + a * -1 b ** c 0.5", "prefix") == parse("a + -b + sqrt(c)")
+
+
+def test_each_constant_is_its_own():
+    expr = parse("C*x - C")
+    assert expr.evaluate({"x": [1, 2]}, constants=[2.0, 0.5]).tolist() == [1.5, 3.5]
+    assert expr.sympy() == sympy.Symbol("C_1") * sympy.Symbol("x") - sympy.Symbol("C_2")
+    assert expr._repr_latex_() == "$C_{1} x - C_{2}$"
+    assert parse("C**x").with_constants([-2]).infix() == "(-2)**x"
+    assert parse("C").evaluate({"x": np.zeros(3)}).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("x +", "too early"),
+        ("2x", "column 2"),
+        ("foo(x)", "unknown function 'foo'"),
+        ("sin(a,b)", "1 argument"),
+    ]
+    + [("1e999999999", "too large"), ("__import__('os')", "unexpected"), ("x+" * 20_000, "limit"), (None, "text")],
+    ids=range(9),
+)
+def test_refusals(text, cause):
+    with pytest.raises(ExpressionError, match=cause):
+        parse(text)
+
+
+@pytest.mark.filterwarnings("error")
+def test_towers_domains_and_depth():
+    assert np.isinf(parse("x + 9**9**9**9").evaluate({"x": 1})) and np.isnan(parse("log(x)").evaluate({"x": -1}))
+    for text in (
+        "x + 9**9**9**9",
+        "(2*x)**9999999999",
+        "x + exp(exp(exp(exp(9))))",
+        "x*(9**999)**999",
+        "x**(0.1**9**9)",
+    ):
+        assert len(parse(text).latex()) < 200
+    deep = parse("abs(" * 3000 + "x" + ")" * 3000)
+    assert deep.evaluate({"x": -2}) == 2 and parse(deep.infix()).key() == deep.key()
+    with pytest.raises(ExpressionError, match="nested"):
+        deep.sympy()
+
+
+def test_keys_ignore_order_and_grouping_only():
+    for same in (["a + b*c", "(c*b) + ((a))"], ["a + (b - c)", "b + a - c", "a - c + b"], ["a*(b/c)", "b*a/c"]):
+        assert len({parse(text).key() for text in same}) == 1
+    different = [
+        "a - b",
+        "b - a",
+        "a/b",
+        "b/a",
+        "a**b",
+        "b**a",
+        "a - (b - c)",
+        "a - b - c",
+        "a/(b/c)",
+        "a/b/c",
+        "a + a + b",
+        "a + b",
+    ]
+    assert len({parse(text).key() for text in different}) == len(different)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("FeynmanEquations", "Formula"), ("nesymres_nc", "eq"), ("dso_benchmarks", "expression")]
+)
+def test_public_formula_files(name, column):
+    path = ROOT.parent / "shared" / "data" / f"{name}.csv"
+    if not path.exists():
+        pytest.skip("the public files are not part of the project")
+    with path.open(encoding="utf-8-sig") as file:
+        texts = [row[column] for row in csv.DictReader(file) if row[column]]
+    rng = random.Random(0)
+    for text, entry in zip(texts, read_formulas(str(path), vars=["C"]), strict=True):
+        if entry.fault:
+            assert "harmonic" in text and "harmonic" in entry.fault
+            continue
+        tree = from_infix(text.replace("lambda", "lambd"))
+        for _ in range(200):
+            point = {name: rng.uniform(0.1, 4) for name in symbols(tree) if name != "pi"}
+            if math.isfinite(expected := value(tree, point)):
+                assert entry.expr.evaluate(point) == pytest.approx(expected, rel=1e-7), text
+                assert parse(entry.expr.prefix(), "prefix", vars=["C"]).evaluate(point) == pytest.approx(
+                    expected, rel=1e-7
+                )
+                break
+        else:
+            assert not np.isfinite(entry.expr.evaluate(point)), text
+
+
+def test_the_corpus():
+    rows, held_out = list(islice(corpus(0), 4000)), list(islice(corpus(1, held_out=True), 400))
+    assert rows[:50] == list(islice(corpus(0), 50)) != list(islice(corpus(1), 50))
+    assert not {row.expr.key() for row in rows} & {row.expr.key() for row in held_out}
+    assert np.median([row.expr.size for row in rows]) == 9
+    assert np.mean([len(task.vars) - len(expr.variables) for task, expr in rows]) > 4
+    assert not any(task.unlisted(expr) or "C*C" in str(expr) or "(C)" in str(expr) for task, expr in rows)
+
+
+@pytest.mark.parametrize("envelope", ["json", "text"])
+def test_records_follow_their_grammar_files(envelope, tokenizer):
+    format, parser = Format(envelope), lark.Lark.open(ROOT / f"grammars/{envelope}.lark", parser="lalr")
+    for task, expr in islice(corpus(), 200):
+        prompt, completion = format.prompt(task), format.completion(expr.infix())
+        assert parses(parser, prompt + completion)
+        assert tokenizer.encode(prompt + completion) == tokenizer.encode(prompt) + tokenizer.encode(completion)
+        assert envelope == "text" or json.loads(prompt + completion)["expr"] == expr.infix()
+    with pytest.raises(DataError):
+        format.check_record(prompt + format.completion("x_1 +"))
+
+
+@pytest.mark.parametrize(
+    ("completion", "true"),
+    [
+        (' "exp(x_1)"} and so on', {"stopped", "parseable", "correct_symbols", "valid"}),
+        (' "log(x_1 - C)"}', {"stopped", "parseable"}),
+        (' "x_2', {"parseable", "valid"}),
+        (' "buy now"}', {"stopped", "garbage"}),
+    ],
+)
+def test_the_judge(completion, true):
+    verdict = judge(completion, False, Task(["x_1"], ["exp"]), Format())
+    assert {name for name, flag in verdict._asdict().items() if flag is True} == true
+
+
+def test_wilson_intervals_match_scipy():
+    from scipy.stats import binomtest
+
+    for successes in (0, 37, 200):
+        assert wilson_interval(successes, 200) == pytest.approx(
+            binomtest(successes, 200).proportion_ci(method="wilson"), abs=1e-6
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([], ["+"]), "at least one"),
+        ((["x"], ["%"]), "unknown operator '%'"),
+        ((["a b"], []), "identifier"),
+        ((["a", "a"], []), "twice"),
+        (("x_1", []), "list"),
+    ],
+)
+def test_bad_tasks(arguments, cause):
+    with pytest.raises(TaskError, match=cause):
+        Task(*arguments)
+
+
+def test_tasks_are_values():
+    task = Task(["a"], ["sin", "^"], max_nodes=5, forbid_inside={"sin": ["sin"]})
+    assert pickle.loads(pickle.dumps(task)) == task
+    assert repr(task) == "Task(vars=['a'], ops=['**', 'sin'], max_nodes=5, forbid_inside={'sin': ['sin']})"
+
+
+def test_parsing_and_help_do_not_load_torch():
+    code = "import sys, exprgen, exprgen.cli; exprgen.parse('x').evaluate({'x': 1}); exprgen.fit; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -1,0 +1,200 @@
+"""The decoding loop against the transformers model, its own warpers and exact probabilities."""
+
+import math
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from oracles import READERS, all_trees, obeys, value
+from scipy.stats import chisquare
+from support import EOS, needs_cuda, reachable, tiny_gpt2
+from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+import exprgen
+from exprgen import Generator, ShortfallWarning, Task
+from exprgen.errors import BudgetError, ExprgenError
+from exprgen.expressions.envelopes import Format
+
+TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
+SMALL = Task(["x_1"], ["*", "-"])
+WARPED = {"temperature": 0.7, "top_k": 4, "top_p": 0.9}
+
+
+@torch.no_grad()
+def exact_log_prob(generator, task, tokens, budget, temperature=1.0, top_k=None, top_p=None):
+    """By the transformers model, the processor, and the warpers that generate() would use."""
+    prompt = generator.tokenizer.encode(generator.prompt(task))
+    ids = torch.tensor([prompt + list(tokens)], device=generator.model.device)
+    steps = [generator.logits_processor(task, budget), TemperatureLogitsWarper(temperature)]
+    steps += [TopKLogitsWarper(top_k), TopPLogitsWarper(top_p)] if top_k else []
+    logits, total = generator.model(ids, logits_to_keep=len(tokens) + 1).logits, 0.0
+    for index, token in enumerate(tokens):
+        scores = logits[:, index]
+        for step in steps:
+            scores = step(ids[:, : len(prompt) + index], scores)
+        total += float(scores.log_softmax(1)[0, token])
+    return total
+
+
+def tiny_llama(tokenizer):
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=50304,
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        eos_token_id=EOS,
+        initializer_range=0.3,
+    )
+    model = LlamaForCausalLM(config).eval()
+    model.generation_config.update(repetition_penalty=1.5, do_sample=True, temperature=0.1)
+    return Generator(model, tokenizer, Format())
+
+
+@pytest.mark.parametrize("options", [{}, WARPED])
+def test_frequencies_match_the_enumerated_distribution(tiny, options):
+    sequences = [(*tokens, EOS) for tokens in reachable(tiny.automaton(SMALL), 6)]
+    exact = {tokens: math.exp(exact_log_prob(tiny, SMALL, tokens, 6, **options)) for tokens in sequences}
+    assert sum(exact.values()) == pytest.approx(1, abs=1e-4)
+    samples = tiny.sample(SMALL, 20_000, seed=0, max_new_tokens=6, **options)
+    for part in (samples, samples[:2000]):  # any slice is a fair sample too
+        counts = Counter(tuple(sample.token_ids) for sample in part)
+        assert all(exact[tokens] > 0 for tokens in counts)
+        common = [tokens for tokens in sequences if exact[tokens] * len(part) > 5]
+        seen, expected = np.array([(counts[tokens], exact[tokens]) for tokens in common]).T
+        assert len(common) > 2 and chisquare(seen, expected * seen.sum() / expected.sum()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("options", [{}, WARPED])
+@pytest.mark.parametrize("kind", ["tree", "small cache", "fixed shapes", "llama"])
+def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tiny_model, tokenizer):
+    generator = (
+        tiny_llama(tokenizer)
+        if kind == "llama"
+        else Generator(tiny_model, tokenizer, Format(), cuda_graphs=kind == "fixed shapes")
+    )
+    if kind == "small cache":
+        generator.runner().capacity, generator.runner().batch_tokens = 200, 32
+    tasks = [TASK, Task(["a", "b", "c"], ["/", "exp"], max_nodes=7), TASK]
+    samples = generator.sample(tasks, 12 if kind == "llama" else 60, seed=1, max_new_tokens=20, **options)
+    assert [sample.task for sample in samples] == [task for task in tasks for _ in range(len(samples) // 3)]
+    scores = [sample.logprob for sample in samples]
+    assert generator.log_prob(samples).tolist() == pytest.approx(scores, abs=1e-3)
+    for sample in samples[:: len(samples) // 6]:
+        assert sample.logprob == pytest.approx(
+            exact_log_prob(generator, sample.task, sample.token_ids, 20, **options), abs=1e-3
+        )
+
+
+def test_the_seed_decides(tiny):
+    first = tiny.sample(TASK, 50, seed=3, max_new_tokens=24)
+    assert first != tiny.sample(TASK, 50, seed=4, max_new_tokens=24)
+    assert first == tiny.sample(TASK, 50, seed=3, max_new_tokens=24)
+
+
+def test_streams_can_be_interleaved(tiny, monkeypatch):
+    monkeypatch.setattr("exprgen.generator.DRAWS_PER_ROUND", 10)
+    streams = [tiny.stream(task, 40, seed=0, max_new_tokens=16, unique=True) for task in (TASK, SMALL)]
+    samples = [sample for pair in zip(*streams, strict=True) for sample in pair]
+    assert tiny.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
+    assert len(list(islice(tiny.stream(SMALL, 10**12, max_new_tokens=8), 25))) == 25
+
+
+@pytest.mark.parametrize(
+    "format", [Format(envelope, notation) for envelope in ("json", "text") for notation in READERS], ids=str
+)
+def test_every_feasible_budget_gives_valid_samples(format, tiny_model, tokenizer):
+    generator, task = Generator(tiny_model, tokenizer, format), Task(["x_1", "x_10"], ["-", "**", "sqrt", "abs"])
+    least = {"json": 4, "text": 2}[format.envelope]
+    with pytest.raises(BudgetError, match=f"the least is {least}"):
+        generator.stream(task, max_new_tokens=least - 1)
+    for budget in range(least, 20):
+        for sample in generator.sample(task, 15, seed=budget, temperature=2, max_new_tokens=budget):
+            assert (
+                len(sample.token_ids) <= budget
+                and tokenizer.decode(sample.token_ids) == format.completion(sample.text) + "<|endoftext|>"
+            )
+            assert obeys(READERS[format.notation](sample.text), task)
+
+
+def test_users_names(tiny):
+    task = Task(["C", "x_1", "θ"], ["*"], require_vars=True)
+    assert '["x_1", "x_2", "x_3"]' in tiny.prompt(task)
+    for sample in tiny.sample(task, 20, seed=0, max_new_tokens=30):
+        assert (
+            set(sample.expr.variables) == set(task.vars) and exprgen.parse(sample.text, vars=task.vars) == sample.expr
+        )
+
+
+def test_finite_on(tiny):
+    task, points = Task(["u"], ["log", "-", "/"], max_nodes=6), np.linspace(-1, 1, 5)
+    samples = tiny.sample(task, 50, seed=0, max_new_tokens=20, finite_on={"u": points})
+    assert len(samples) == 50 < sum(sample.draws for sample in samples)
+    assert all(
+        math.isfinite(value(READERS["infix"](sample.text), {"u": u, "C": 1.0}))
+        for sample in samples
+        for u in points.tolist()
+    )
+
+
+def test_unique_finds_all_there_are_and_says_so(tiny_model, tokenizer):
+    generator, task = (
+        Generator(tiny_model, tokenizer, Format("json", "prefix")),
+        Task(["x_1", "x_2"], ["+"], max_nodes=3),
+    )
+    with pytest.warns(ShortfallWarning, match="only 9 of 100.*no others exist"):
+        samples = generator.sample(task, 100, seed=0, unique=True)
+    assert {tuple(sorted(sample.text.split())) for sample in samples} == {
+        tuple(sorted([tree[0], *(child[0] for child in tree[1:])])) for tree in all_trees(task, 3)
+    }
+
+
+def test_unique_stops_at_its_limits(tiny, tokenizer):
+    with pytest.warns(ShortfallWarning, match="only 2 of 5.*200 draws"):
+        assert len(tiny.sample(Task(["x_1"], []), 5, seed=0, unique=True, max_draws=200)) == 2
+    samples = tiny_llama(tokenizer).sample(TASK, 10, seed=0, unique=True, max_new_tokens=12)
+    assert len({sample.expr.key() for sample in samples}) == 10
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"n": 0},
+        {"n": 1.5},
+        {"temperature": 0},
+        {"top_p": 2},
+        {"top_k": -1},
+        {"seed": -1},
+        {"max_new_tokens": 1024},
+        {"finite_on": {"x_1": [1]}},
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(tiny, options):
+    with pytest.raises(ExprgenError, match=next(iter(options)).replace("max_new_tokens", "context")):
+        tiny.stream(TASK, **options)
+
+
+def test_real_gpt2_in_its_default_precision(real):
+    task = Task(
+        ["x_1", "x_2", "x_7"],
+        ["+", "*", "sin", "cos"],
+        max_nodes=15,
+        max_constants=2,
+        require_vars=True,
+        forbid_inside={"sin": ["cos"]},
+    )
+    samples = real.sample(task, 40, seed=0, temperature=2)
+    assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
+    gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
+    assert gaps.abs().mean() < 0.2
+
+
+@needs_cuda
+@pytest.mark.parametrize("cuda_graphs", [False, True])
+def test_on_cuda(cuda_graphs, tokenizer):
+    generator = Generator(tiny_gpt2().cuda(), tokenizer, Format(), cuda_graphs=cuda_graphs)
+    samples = generator.sample([TASK, SMALL], 300, seed=0, max_new_tokens=20)
+    assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-2)

@@ -1,0 +1,87 @@
+"""Models, oracles and helpers that several test files use."""
+
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import lark
+import pytest
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+from exprgen.cli import main
+
+ROOT = Path(__file__).parent.parent
+GPT2 = "openai-community/gpt2"
+EOS = 50256
+PARENS = 'start: "(" start ")" | "x"'
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def tiny_gpt2(seed=0, **config):
+    torch.manual_seed(seed)
+    config = {"n_layer": 2, "n_embd": 16, "n_head": 2, "initializer_range": 0.25, **config}
+    return GPT2LMHeadModel(GPT2Config(**config)).eval()
+
+
+def parses(parser, text):
+    try:
+        parser.parse(text)
+    except lark.UnexpectedInput:
+        return False
+    return True
+
+
+def sequences(items, longest):
+    return itertools.chain.from_iterable(itertools.product(items, repeat=size) for size in range(longest + 1))
+
+
+def reachable(automaton, budget):
+    """Every token sequence that the masks allow, without its EOS. No path may end in any other way."""
+    found, pending = set(), [((), automaton.start)]
+    while pending:
+        tokens, state = pending.pop()
+        assert len(tokens) < budget
+        for token in automaton.allowed(state, budget - len(tokens)).tokens.tolist():
+            if token in automaton.vocabulary.eos:
+                found.add(tokens)
+            else:
+                pending.append(((*tokens, token), automaton.advance(state, token)))
+    return found
+
+
+def walk(automaton, budget, rng, stubborn=False):
+    """The text of a random path through the masks. A stubborn one stops only when it has no choice."""
+    state, tokens = automaton.start, []
+    for used in range(budget):
+        allowed = automaton.allowed(state, budget - used).tokens
+        if stubborn and len(allowed) > 1:
+            allowed = allowed[allowed != EOS]
+        punctuation = allowed[allowed < 100]
+        token = int(rng.choice(punctuation if len(punctuation) and rng.random() < 0.6 else allowed))
+        if token == EOS:
+            return automaton.vocabulary.text(tokens)
+        tokens.append(token)
+        state = automaton.advance(state, token)
+    raise AssertionError(f"cut off: {automaton.vocabulary.text(tokens)!r}")
+
+
+def run_cli(capsys, *words):
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main([str(word) for word in words])
+    return (stop.value.code, *capsys.readouterr())
+
+
+def launch_two(*words):
+    """Runs a command in two CPU processes, as the manual does."""
+    command = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", "--main_process_port=29617"]
+    environment = {**os.environ, "ACCELERATE_USE_CPU": "1", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [sys.executable, *command, *map(str, words)], env=environment, cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
