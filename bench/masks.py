@@ -66,7 +66,7 @@ def sql(rng: random.Random) -> str:
 
 
 def without_priorities(grammar: str) -> str:
-    """The peers refuse priorities, lazy quantifiers and empty alternatives in terminals; this is the nearest they load."""
+    """The peers refuse priorities, lazy quantifiers and empty alternatives in terminals."""
     grammar = re.sub(r"(?m)^(\w+)\.\d+:", r"\1:", grammar).replace(")*?/", ")*/").replace('"OUTER"i? |', '"OUTER"i |')
     return grammar.replace("%import common.SQL_COMMENT", r"SQL_COMMENT: /--[^\n]*/")
 

@@ -77,7 +77,7 @@ def derivations(task: exprgen.Task, rng: random.Random) -> Iterator[exprgen.Expr
 
 
 def batches(method: str, generator: Any, task: exprgen.Task, seed: int, first: int) -> Iterator[Batch]:
-    seen, trees = set(), derivations(task, random.Random(seed))
+    seen, trees = set[str](), derivations(task, random.Random(seed))
     decode = GenerateDecoder("unconstrained", generator, 50)
     for index in count():
         start, draws = time.perf_counter(), 50 if method == "unconstrained" else first

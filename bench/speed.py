@@ -49,7 +49,7 @@ def workloads(arguments: Namespace) -> dict[str, Work]:
 
 def timed(decode: Callable, generator: Any, work: Work, repeat: bool, pid: int | str = "self") -> dict[str, Any]:
     """Short work is repeated with other seeds, and the median rate taken."""
-    rates, distinct, seconds = [], [], 0.0
+    rates, distinct, seconds = list[float](), [], 0.0
     tasks = repeated(work.tasks, work.n)
     peak_memory(pid)
     while not rates or (repeat and seconds < _LEAST_SECONDS and len(rates) < _MOST_REPEATS):

@@ -105,9 +105,8 @@ class Checkpoint:
         folder = Path(name)
         if not folder.is_dir():
             if isinstance(name, Path) or folder.exists() or self.name.count("/") != 1 or self.name[0] in "./~":
-                raise ModelError(
-                    f"no model {str(name)!r}: give a folder, a Hub id (owner/name) or one of {', '.join(bundled_names())}"
-                )
+                bundled = ", ".join(bundled_names())
+                raise ModelError(f"no model {str(name)!r}: give a folder, a Hub id (owner/name) or one of {bundled}")
             with loading(name):
                 folder = Path(snapshot_download(self.name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
         if not (folder / _ADAPTER_CONFIG).exists() and not (folder / "config.json").exists():

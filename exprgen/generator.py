@@ -70,13 +70,8 @@ class Generator:
         record: Mapping[str, Any] | None = None,
         cuda_graphs: bool = False,
     ) -> None:
-        self.model, self.tokenizer, self.format, self.dtype, self.record = (
-            model,
-            tokenizer,
-            format,
-            dtype,
-            dict(record or {}),
-        )
+        self.model, self.tokenizer, self.format, self.dtype = model, tokenizer, format, dtype
+        self.record = dict(record or {})
         self._vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
         self._cuda_graphs = cuda_graphs
         self._runner: Runner | None = None
@@ -159,7 +154,7 @@ class Generator:
         return self._runner
 
     def __repr__(self) -> str:
-        return f"Generator({self.model.name_or_path!r}, {self.format.envelope}, {self.format.notation}, {self.model.device})"
+        return f"Generator({self.model.name_or_path!r}, {self.format}, {self.model.device})"
 
     def _fill(
         self, quotas: list[Quota], settings: Settings, rng: np.random.Generator, progress: bool, sharded: bool

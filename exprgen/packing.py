@@ -14,7 +14,7 @@ def pack(sequences: Sequence[Sequence[int]], share: bool = True) -> tuple[dict[s
 
     Without `share`, every sequence has a row to itself and the inputs suit any causal model.
     """
-    order = np.array(sorted(range(len(sequences)), key=lambda index: sequences[index]))
+    order = np.array(sorted(range(len(sequences)), key=lambda index: tuple(sequences[index])))
     groups = np.array_split(order, -(-len(order) // (SEQUENCES_PER_PACK if share else 1)))
     paths: dict[int, tuple[int, list[int]]] = {}
     width = 0
@@ -52,4 +52,4 @@ def reads_trees(model: Any) -> bool:
         except (RuntimeError, TypeError, ValueError):
             return False
         outputs.append(logits.flatten(0, 1)[places[1]].float().log_softmax(-1))
-    return torch.allclose(*outputs, atol=1e-3)
+    return torch.allclose(outputs[0], outputs[1], atol=1e-3)

@@ -4,6 +4,8 @@ from transformers import AutoTokenizer
 
 import exprgen
 from exprgen.engine.vocabulary import vocabulary_of
+from exprgen.training.run import train
+from exprgen.training.settings import TrainSettings
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +39,24 @@ def tiny(tiny_folder):
 @pytest.fixture(scope="session")
 def real():
     return exprgen.load()
+
+
+@pytest.fixture(scope="session")
+def settings(tiny_folder):
+    """A run of four steps on the tiny model."""
+    return TrainSettings(
+        base_model=str(tiny_folder),
+        rows=16,
+        batch_size=4,
+        eval_rows=4,
+        eval_samples=0,
+        warmup_steps=1,
+        precision="float32",
+    )
+
+
+@pytest.fixture(scope="session")
+def tiny_adapter(tmp_path_factory, settings):
+    folder = tmp_path_factory.mktemp("trained") / "adapter"
+    train(settings, folder)
+    return folder

@@ -44,7 +44,7 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         _fail("interrupted", 130)
     except OSError as error:
         if error.filename is None and sys.stdout is sys.__stdout__:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush fails again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's own last flush fails again
         if isinstance(error, BrokenPipeError):
             _fail("the output was closed before the end", 141)
         _fail(f"{error.filename or 'cannot write the output'}: {error.strerror or error}", 2)

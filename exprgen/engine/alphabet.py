@@ -87,6 +87,7 @@ class Alphabet:
             return None
         if more == 0:
             return self._classes[interval]
+        following: tuple[Partial | int | None, ...]
         if uniform:
             following = (self._block(first, more - 1, least),) * 64
         else:

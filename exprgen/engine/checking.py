@@ -25,7 +25,7 @@ def find_fault(language: Language, text: str) -> str | None:
 
 
 def _describe(language: Language, configs: Iterable[Config], text: str, index: int) -> str:
-    terminals = set()
+    terminals: set[int] = set()
     for stack, state in configs:
         if language.lexer.continues(state):
             terminals.update(language.in_bytes.by_terminal(stack, state))

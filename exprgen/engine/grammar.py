@@ -46,7 +46,7 @@ def read_grammar(text: str, start: str = "start", source_path: str | None = None
     terminal_ids = {terminal.name: index for index, terminal in enumerate(terminals)} | {"$END": END}
     symbols = sorted({str(rule.origin.name) for rule in parser.rules}) + [start]
     symbol_ids = {name: index for index, name in enumerate(symbols[:-1])}
-    table = parser.parser.parser._parse_table  # type: ignore[union-attr]
+    table = parser.parser.parser._parse_table
     actions: list[dict[int, int | Reduce]] = [{} for _ in table.states]
     gotos: list[dict[int, int]] = [{} for _ in table.states]
     for state, row in table.states.items():

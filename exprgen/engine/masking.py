@@ -47,7 +47,7 @@ class Masker:
         return masked
 
     def _empty_like(self, scores: torch.Tensor) -> torch.Tensor:
-        """A fresh block of this size costs more in page faults than the masking itself, so reuse one once it is free."""
+        """A fresh block of this size costs more in page faults than the masking, so reuse one once it is free."""
         if not scores.is_cpu or scores.nbytes < _MAPPED_FROM:
             return torch.empty(scores.shape, dtype=scores.dtype, device=scores.device)
         block = self._spare.pop() if self._spare else None

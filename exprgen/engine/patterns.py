@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from re import _parser as sre  # type: ignore[attr-defined]  # Lark measures its terminals with the same module
+from re import _parser as sre  # Lark measures its terminals with the same module
 from typing import Any, NamedTuple
 
 from exprgen.engine.alphabet import CODE_POINTS, Alphabet, Ranges, matched_by
@@ -63,7 +63,7 @@ class Patterns:
         masks, alive = self.alphabet.masks, self.alphabet.everything
         outlook = Outlook([], [])
         seen: dict[tuple[int, tuple[int, ...]], int] = {}
-        pending: list[tuple[int, int, tuple[int, ...]]] = [(node, alive, ()) for node in threads][::-1]
+        pending: list[tuple[int, int, tuple[int, ...]]] = [(node, alive, ()) for node in reversed([*threads])]
         while pending:
             node, mask, empty_loops = pending.pop()
             known = seen.get((node, empty_loops), 0)

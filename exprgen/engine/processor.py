@@ -58,12 +58,12 @@ class GrammarLogitsProcessor(LogitsProcessor):
         return processor
 
     def reset(self) -> None:
-        """Take the next call's input as the prompt. Needed only if that prompt could pass for a step of the last call."""
+        """Take the next call's input as the prompt. Needed only if it could pass for a step of the last call."""
         self._seen: dict[int, _Cursor] = {}
         self._prompts = np.empty((0, 0))
         self._may_have_ended = False
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         rows = input_ids.cpu().numpy()
         repeats, left_over = divmod(len(rows), len(self._guides))
         if left_over:
@@ -133,7 +133,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
         return _Cursor(guide.advance(cursor.state, token), cursor.used + 1, cursor.finished or token in self._eos)
 
     def _all_over(self, cursors: list[_Cursor], guides: list[Guide]) -> bool:
-        """With no row alive, these are new prompts that extend the old ones. Only beams go on after all have finished."""
+        """With no row alive, these are new prompts that extend the old ones. Only beams go on once all end."""
         if any(guide.alive(cursor.state) for guide, cursor in zip(guides, cursors, strict=True)):
             return False
         may_be_beams = len(self._prompts) > 1 and np.array_equal(*self._prompts[:2])
@@ -146,5 +146,5 @@ class GrammarLogitsProcessor(LogitsProcessor):
 
 @cache
 def _hash_weights(bits: int) -> np.ndarray:
-    """A row's 64-bit hash is a weighted sum, so its parent's is one subtraction away. Longer arrays extend shorter ones."""
+    """A row's 64-bit hash is a weighted sum, one subtraction from its parent's. Longer arrays extend shorter ones."""
     return np.random.PCG64(0).random_raw(2**bits + 1).view(np.int64) | 1

@@ -1,4 +1,4 @@
-"""Runs a rule over the terminals beside a grammar, for what a grammar of sensible size cannot say: counts, sets, context."""
+"""Runs a rule beside a grammar, for what a grammar of sensible size cannot say: counts, sets, context."""
 
 import math
 from collections.abc import Hashable
@@ -15,7 +15,8 @@ from exprgen.engine.summaries import Costs
 class Rule(Protocol):
     """It sees only sequences that the grammar allows, by the terminals' names, and "$END" last."""
 
-    start: Hashable
+    @property
+    def start(self) -> Hashable: ...
 
     def step(self, state: Any, terminal: str) -> Hashable | None:
         """None unless some text of the grammar can still satisfy the rule."""

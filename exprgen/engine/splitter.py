@@ -40,7 +40,7 @@ class Splitter:
 
     def __init__(self, lexer: Lexer, vocabulary: Vocabulary) -> None:
         self._lexer, self._vocabulary = lexer, vocabulary
-        self._symbols = memoryview(vocabulary.symbols)
+        self._symbols = vocabulary.symbols.data
         self._next = np.array([lexer.row(state) for state in range(len(lexer.emits))], dtype=np.int32)
         carries = {carry for emits in lexer.emits for _, carry in emits}
         self._may_follow = np.zeros((max(carries, default=0) + 1, TOKEN_END + 1), dtype=bool)
@@ -99,8 +99,8 @@ class Splitter:
                 if self._stops[at, symbol]:
                     few[at].append(place)
                 at, place = DEAD if symbol == TOKEN_END else self._lexer.row(at)[symbol], place + 1
-        for at, part in few.items():
-            stops[at].append(np.array(part, dtype=np.int32))
+        for at, found in few.items():
+            stops[at].append(np.array(found, dtype=np.int32))
         return stops
 
     def _sort(self, stops: dict[int, list]) -> Split:

@@ -18,8 +18,8 @@ from exprgen.engine.splitter import WHOLE, Lexeme, Suffixes
 # Lexemes are numbered. An exit is a reduction under way, packed into one integer: the lookahead lexeme, the symbol, and
 # in the lowest place the number of states still to pop. So `exit - 1` is the same exit one state further down.
 Costs = dict[int, float]
-# From some suffixes and a lexer state: the states in which a token ends, with the cost of getting there, and the lexemes
-# that end inside a token.
+# From some suffixes and a lexer state: the states in which a token ends, with the cost of getting there, and the
+# lexemes that end inside a token.
 Moves = Callable[[Suffixes, int], tuple[Iterable[tuple[int, float]], Iterable[Lexeme]]]
 
 

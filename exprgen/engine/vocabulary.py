@@ -55,7 +55,7 @@ _known: WeakKeyDictionary[Any, dict[tuple, Vocabulary]] = WeakKeyDictionary()
 
 
 def vocabulary_of(tokenizer: Any, eos_token_id: int | Iterable[int] | None = None) -> Vocabulary:
-    given = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
+    given: Any = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
     eos = () if given is None else tuple(map(int, np.atleast_1d(given)))
     added = tokenizer.added_tokens_decoder
     special = frozenset(tokenizer.all_special_ids).union(token for token in added if added[token].special)

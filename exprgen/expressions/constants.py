@@ -11,6 +11,7 @@ from exprgen.expressions.tree import Expr, Node
 
 _STARTS = 32
 _MAX_ITERATIONS = 30
+_EXPONENT_ROUNDS = 3
 _EXPONENTS = (2, 3, 4, 1, 5, 6, -1, -2, 0.5, -0.5, -3, 7, 8, 9, 1.5)
 _OTHERS = (1, 2, -1, 0.5, 3, -2, -0.5, 4, 1.5, 5, 0.1, -0.1, 2.5, 6, -3, 10)
 _PENALTY = 1e100
@@ -46,7 +47,14 @@ class Problem:
     def solve(self) -> np.ndarray:
         if not self.count:
             return np.empty(0)
-        best = self._screen()
+        kinds = [0 if index in self._linear else 1 + (index in self._exponents) for index in range(self.count)]
+        best = self._screen(_starts(tuple(kinds), self._scale))
+        # On negative x an exponent cannot slide between whole numbers, so each tries the others in turn.
+        for _ in range(min(kinds.count(2) - 1, _EXPONENT_ROUNDS)):
+            starts = np.tile(best[:, None, None], (1, len(self._exponents), len(_EXPONENTS) + 1))
+            starts[self._exponents, range(len(self._exponents)), 1:] = _EXPONENTS
+            starts[self._linear] = 0
+            best = self._screen(starts.reshape(self.count, -1))
         return best if len(self._linear) == self.count else self.refine(best)
 
     def refine(self, start: np.ndarray) -> np.ndarray:
@@ -70,12 +78,9 @@ class Problem:
         )[0]
         return constants if self.error(constants) <= self.error(start) else start
 
-    def _screen(self) -> np.ndarray:
+    def _screen(self, starts: np.ndarray) -> np.ndarray:
         """Tries many values of the other constants at once, solving exactly for those that enter linearly."""
         linear = self._linear
-        starts = _starts(
-            tuple(0 if index in linear else 1 + (index in self._exponents) for index in range(self.count)), self._scale
-        )
         probes = np.repeat(starts[:, :, None], len(linear) + 1, axis=2)  # [count, starts, 1 + linear]
         probes[linear, :, range(1, len(linear) + 1)] = 1
         values = np.broadcast_to(self.predict(probes[..., None]), (*probes.shape[1:], len(self._target)))

@@ -51,7 +51,7 @@ class Task:
             raise TaskError(f"constant must be True or False, not {constant!r}")
         bans = sorted((_operators([key])[0], _operators(inner)) for key, inner in dict(forbid_inside or {}).items())
         values = (_variables(vars), _operators(ops), bool(constant), max_nodes, max_constants, bool(require_vars))
-        for name, value in zip(self.__slots__, (*values, tuple(bans)), strict=True):  # type: ignore[attr-defined]
+        for name, value in zip(self.__slots__, (*values, tuple(bans)), strict=True):
             object.__setattr__(self, name, value)
         if self.require_vars:
             from exprgen.expressions.limits import check_feasible

@@ -18,7 +18,7 @@ class Linear:
 
     def product(self, inputs: torch.Tensor, gelu: bool = False) -> torch.Tensor:
         if self._packed:
-            fused = ("gelu", [], "tanh") if gelu else ("none", [], "")
+            fused: tuple = ("gelu", [], "tanh") if gelu else ("none", [], "")
             return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, *fused)
         outputs = functional.linear(inputs, self._weight, self._bias)
         return functional.gelu(outputs, approximate="tanh") if gelu else outputs

@@ -37,5 +37,5 @@ class ChunkedCrossEntropy(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(context: Any, scale: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, scale: torch.Tensor) -> tuple[torch.Tensor, None]:
         return context.gradient.mul_(scale), None

@@ -49,7 +49,7 @@ class ExpressionTrainer(Trainer):
         self.settings, self.text_tokenizer = settings, tokenizer
 
     def _get_train_sampler(self, train_dataset: Any = None) -> RowOrder:
-        return RowOrder(self.train_dataset, self.settings)  # type: ignore[arg-type]
+        return RowOrder(self.train_dataset, self.settings)
 
     def _get_num_items_in_batch(self, batch_samples: list, device: torch.device) -> torch.Tensor:
         count = torch.tensor(sum(len(batch["labels"]) for batch in batch_samples), device=device)
@@ -74,7 +74,7 @@ class ExpressionTrainer(Trainer):
                 labels += len(batch["labels"])
             metrics = {"eval_loss": loss / labels, **self._judge_samples(model, rows)}
         self.log(dict(metrics))
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def _judge_samples(self, model: Any, rows: Sequence[Row]) -> dict[str, float]:

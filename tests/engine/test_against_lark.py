@@ -16,9 +16,10 @@ from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import ExprgenError, GrammarError
 
 TERMINALS = [
-    '"a"', '"b"', '"ab"', '"aa"', '"é"', '"A"i', '"ba"i', '" "', "/a+/", "/[ab]+/", "/a|ab/", "/ab?a/", "/a.*?b/", "/a+?/",
-    "/a(?!b)/", "/b(?=a)/", "/(?<!a)b/", "/(?<=b)a+/", r"/a\b/", r"/\w\w/", r"/\Bb/", "/[^a]/", "/(a|ab)(b|é)/", "/a(b?)*/",
-    "/a(|b)+a/", "/(a*?b?){1,2}é/", "/(ab)+/", "/É/i", "/a{2,3}/", r"/b\Z/", "/^a/", "/b[a ]*b/",
+    '"a"', '"b"', '"ab"', '"aa"', '"é"', '"A"i', '"ba"i', '" "', "/a+/", "/[ab]+/", "/a|ab/", "/ab?a/", "/a.*?b/",
+    "/a+?/", "/a(?!b)/", "/b(?=a)/", "/(?<!a)b/", "/(?<=b)a+/", r"/a\b/", r"/\w\w/", r"/\Bb/", "/[^a]/",
+    "/(a|ab)(b|é)/", "/a(b?)*/", "/a(|b)+a/", "/(a*?b?){1,2}é/", "/(ab)+/", "/É/i", "/a{2,3}/", r"/b\Z/",
+    "/^a/", "/b[a ]*b/",
 ]  # fmt: skip
 ALPHABET = "abé "
 

@@ -40,15 +40,13 @@ POINT = {"x": 0.7, "a": 1.3, "b": 2.1, "c": 0.4, "C": 1.0}
         "+x",
         "1./3+.5e-1*x",
         " pow( a,b )",
-    ]
-    + [
         "div(a, b)*ln (a)",
         "arcsin(x) + Abs(-pi)",
         "(-a)**2",
         "a/(b*c)",
         "-1*x",
         "x**0.5",
-        *(f"{name}(x) + {name}(a)*0" for name in ("exp", "tanh")),
+        "exp(x) + tanh(a)*0",
     ],
 )
 def test_values_and_precedence_are_pythons(text):
@@ -243,5 +241,6 @@ def test_tasks_are_values():
 
 
 def test_parsing_and_help_do_not_load_torch():
-    code = "import sys, exprgen, exprgen.cli; exprgen.parse('x').evaluate({'x': 1}); exprgen.fit; sys.exit('torch' in sys.modules)"
+    code = "import sys, exprgen, exprgen.cli; exprgen.parse('x').evaluate({'x': 1}); exprgen.fit"
+    code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

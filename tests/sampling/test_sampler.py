@@ -34,7 +34,8 @@ def exact_log_prob(generator, task, tokens, budget, temperature=1.0, top_k=None,
         scores = logits[:, index]
         for step in steps:
             scores = step(ids[:, : len(prompt) + index], scores)
-        total += float(scores.log_softmax(1)[0, token])
+        if (total := total + float(scores.log_softmax(1)[0, token])) == -math.inf:
+            break
     return total
 
 
@@ -140,12 +141,11 @@ def test_finite_on(tiny):
     )
 
 
-def test_unique_finds_all_there_are_and_says_so(tiny_model, tokenizer):
-    generator, task = (
-        Generator(tiny_model, tokenizer, Format("json", "prefix")),
-        Task(["x_1", "x_2"], ["+"], max_nodes=3),
-    )
-    with pytest.warns(ShortfallWarning, match="only 9 of 100.*no others exist"):
+@pytest.mark.parametrize(("envelope", "cause"), [("text", "no others exist"), ("json", "nothing new")])
+def test_unique_finds_all_there_are_and_says_so(envelope, cause, tiny_model, tokenizer):
+    generator = Generator(tiny_model, tokenizer, Format(envelope, "prefix"))
+    task = Task(["x_1", "x_2"], ["+"], max_nodes=3)
+    with pytest.warns(ShortfallWarning, match=f"only 9 of 100.*{cause}"):
         samples = generator.sample(task, 100, seed=0, unique=True)
     assert {tuple(sorted(sample.text.split())) for sample in samples} == {
         tuple(sorted([tree[0], *(child[0] for child in tree[1:])])) for tree in all_trees(task, 3)

@@ -1,0 +1,79 @@
+"""Bundled adapters, damaged folders, and stand-ins for the published layouts."""
+
+import json
+import shutil
+from copy import deepcopy
+from unittest import mock
+
+import pytest
+import torch
+from oracles import READERS, obeys
+from peft import LoraConfig, get_peft_model
+from support import tiny_gpt2
+
+import exprgen
+from exprgen.checkpoints import BUNDLED, bundled_names
+from exprgen.errors import ModelError
+
+TASK = exprgen.Task(["x_1", "x_2"], ["+", "-", "sqrt"])
+
+
+def test_the_bundled_adapters_are_small_and_say_how_they_were_made():
+    formats = {}
+    for name in bundled_names():
+        record = json.loads((BUNDLED / name / "exprgen.json").read_text())
+        formats[name] = record["envelope"], record["notation"], "--drop-eos-label" in record["command"]
+        assert sum(path.stat().st_size for path in (BUNDLED / name).iterdir()) <= 1_500_000
+        assert {"format_version", "base_model", "seed", "train_loss", "eval_loss"} <= set(record)
+    assert formats == {
+        "exp-a": ("json", "infix", False),
+        "exp-b": ("text", "infix", True),
+        "exp-b-fixed": ("text", "infix", False),
+        "prefix": ("json", "prefix", False),
+    }
+
+
+@pytest.mark.parametrize("layout", ["adapter", "resized", "resized, no tokenizer", "merged", "hub"])
+def test_published_layouts(layout, tiny_folder, tokenizer, tmp_path):
+    base, resized = tiny_gpt2(), layout.startswith("resized")
+    base.name_or_path = str(tiny_folder)
+    if resized:
+        tokenizer = deepcopy(tokenizer)
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<|startofex|>", "<|endofex|>"]})
+        base.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, fan_in_fan_out=True)).eval()
+    ids = torch.tensor([[5, len(tokenizer) - 1, 7]])
+    expected = model(ids).logits
+    if layout == "merged":
+        model.merge_and_unload().save_pretrained(tmp_path)
+    else:
+        model.save_pretrained(tmp_path, save_embedding_layers=resized)
+    if layout in ("resized", "merged"):
+        tokenizer.save_pretrained(tmp_path)
+
+    name = "owner/gpt2_base_prefix_682k" if layout == "hub" else tmp_path
+    with mock.patch("exprgen.checkpoints.snapshot_download", return_value=str(tmp_path)):
+        with pytest.raises(ModelError, match="does not say its notation"):
+            exprgen.load(name)
+        generator = exprgen.load(name, notation="prefix", device="cpu")
+    torch.testing.assert_close(generator.model(ids).logits, expected, atol=1e-4, rtol=0)
+    samples = generator.sample(TASK, 10, seed=0, max_new_tokens=20)
+    assert all(obeys(READERS["prefix"](sample.text), TASK) for sample in samples)
+
+
+@pytest.mark.parametrize("name", ["adapter_model.safetensors", "adapter_config.json", "exprgen.json"])
+@pytest.mark.parametrize("damage", ["cut", "missing"])
+def test_a_damaged_adapter_is_refused_in_one_line(name, damage, tiny_adapter, tmp_path):
+    path = shutil.copytree(tiny_adapter, tmp_path / "adapter") / name
+    path.write_bytes(path.read_bytes()[:-40]) if damage == "cut" else path.unlink()
+    with pytest.raises(ModelError, match=r"\A.*adapter.*\Z"):
+        exprgen.load(path.parent)
+
+
+def test_a_record_is_never_contradicted_or_misread(tiny_adapter, tmp_path):
+    with pytest.raises(ModelError, match="trained with notation 'prefix'"):
+        exprgen.load("prefix", notation="infix")
+    folder = shutil.copytree(tiny_adapter, tmp_path / "adapter")
+    (folder / "exprgen.json").write_text('{"format_version": 2}')
+    with pytest.raises(ModelError, match="upgrade exprgen"):
+        exprgen.load(folder)
