@@ -18,32 +18,29 @@ from exprgen.unconstrained import complete, judge_tokens
 class GenerateDecoder:
     """Batched generate(): unconstrained, or with a peer's processor."""
 
-    def __init__(self, name: str, generator: Generator, batch_size: int, **options: Any) -> None:
-        self.generator, self.batch_size, self._options = generator, batch_size, options
+    def __init__(self, name: str, generator: Generator, batch_size: int) -> None:
+        self.generator, self.batch_size = generator, batch_size
         self._peer = peer = PEERS[name](generator.model, generator.tokenizer) if name in PEERS else None
         self._compiled = cache(lambda task: peer and peer.compile(narrow(task, generator.format)))
 
     def __call__(
         self, tasks: Sequence[Task], n: int, seed: int, settings: dict[str, Any], suffix: str = ""
     ) -> list[list[int]]:
-        generator, rows = self.generator, repeated(tasks, n)
+        """`suffix` is added to each prompt."""
+        rows = repeated(tasks, n)
 
         def run(first: int) -> list[list[int]]:
-            batch = rows[first : first + self.batch_size]
-            processors = [self._peer.processor(list(map(self._compiled, batch)))] if self._peer else []
-            prompts = [generator.prompt(task) + suffix for task in batch]
-            torch.manual_seed(int(np.random.SeedSequence([seed, first]).generate_state(1)[0]))
-            marker = generator.format.end_marker
-            return complete(
-                generator.model,
-                generator.tokenizer,
-                prompts,
-                marker,
-                logits_processor=processors,
-                **settings | self._options,
-            )
+            own_seed = int(np.random.SeedSequence([seed, first]).generate_state(1)[0])
+            return self.batch(rows[first : first + self.batch_size], own_seed, settings, suffix)
 
         return [tokens for batch in shared_map(run, range(0, len(rows), self.batch_size)) for tokens in batch]
+
+    def batch(self, tasks: Sequence[Task], seed: int, settings: dict[str, Any], suffix: str) -> list[list[int]]:
+        generator, marker = self.generator, self.generator.format.end_marker
+        processors = [self._peer.processor(list(map(self._compiled, tasks)))] if self._peer else []
+        prompts = [generator.prompt(task) + suffix for task in tasks]
+        torch.manual_seed(seed)
+        return complete(generator.model, generator.tokenizer, prompts, marker, logits_processor=processors, **settings)
 
 
 def repeated(tasks: Sequence[Task], n: int) -> list[Task]:

@@ -7,10 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from decoders import GenerateDecoder, judge_all, repeated, shares
+from decoders import judge_all, repeated, shares
 from plots import plot_sweep
 from protocol import SETTINGS, TASKS, UNSHAPED, varied_tasks
 from report import prepare_output, print_table, save_results
+from unmasked import UnmaskedDecoder
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
@@ -24,7 +25,7 @@ _Rows = Iterator[dict[str, Any]]
 
 
 def unconstrained(generator: Any, tasks: list, n: int, settings: dict[str, Any], suffix: str = "") -> list[list[int]]:
-    outputs = GenerateDecoder("unconstrained", generator, 50)(tasks, n, 0, settings, suffix)
+    outputs = UnmaskedDecoder(generator)(tasks, n, 0, settings, suffix)
     return [generator.tokenizer.encode(suffix) + tokens for tokens in outputs]
 
 

@@ -25,6 +25,7 @@ from exprgen.errors import first_line
 from exprgen.expressions.narrowing import TaskGrammar, narrow
 
 _STEPS = 24
+_GIVE_UP_MICROSECONDS = 2e6  # for one row
 _WORDS = "name city total price order user item count value date status region amount label score note".split()  # noqa: SIM905
 
 
@@ -80,6 +81,8 @@ def replay(processor: Processor, rows: list[list[int]], width: int) -> list[floa
         start = time.perf_counter()
         masked = processor(ids[:, :step], scores)
         times.append((time.perf_counter() - start) / len(rows) * 1e6)
+        if sum(times) > _GIVE_UP_MICROSECONDS:
+            raise ValueError(f"stopped early, at {statistics.mean(times) / 1e3:.0f} ms a row")
         if not masked.gather(1, ids[:, step, None]).isfinite().all() or masked.isfinite().all():
             raise ValueError("it masks a valid token, or nothing at all")
     return times

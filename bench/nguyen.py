@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
-from decoders import GenerateDecoder, judge_all
+from decoders import judge_all
 from protocol import UNSHAPED
 from report import prepare_output, print_table, save_results
 from scipy.optimize import minimize
+from unmasked import UnmaskedDecoder
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
@@ -76,11 +77,11 @@ def derivations(task: exprgen.Task, rng: random.Random) -> Iterator[exprgen.Expr
             yield exprgen.parse(text, "prefix")
 
 
-def batches(method: str, generator: Any, task: exprgen.Task, seed: int, first: int) -> Iterator[Batch]:
+def batches(method: str, generator: Any, task: exprgen.Task, seed: int, draws: int) -> Iterator[Batch]:
     seen, trees = set[str](), derivations(task, random.Random(seed))
-    decode = GenerateDecoder("unconstrained", generator, 50)
+    decode = UnmaskedDecoder(generator, 250)
     for index in count():
-        start, draws = time.perf_counter(), 50 if method == "unconstrained" else first
+        start = time.perf_counter()
         if method == "constrained":
             exprs = [sample.expr for sample in generator.sample(task, draws, seed=seed * 10_000 + index)]
         elif method == "no model":

@@ -30,7 +30,7 @@ def divergence(generator: Any) -> float:
         slots, last, nodes = Slots(runner.capacity, ids.shape[1], keep_all=False), None, list[Node]()
         for position, token in enumerate(ids[0].tolist()):
             slots.admit(last := Node(last, token, position), nodes)
-        ours = runner.logits(slots.step(nodes, nodes[len(prompt) - 1 :]), np.arange(generator.model.config.vocab_size))
+        ours = runner.logits(slots.step(nodes, nodes[len(prompt) - 1 :]), slice(None))
         exact, processor = (
             generator.model(ids).logits[0, len(prompt) - 1 :].cpu(),
             generator.logits_processor(sample.task, 128),

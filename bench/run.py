@@ -65,9 +65,9 @@ def main(arguments: Namespace) -> None:
     decoders = ["unconstrained"] + ([] if arguments.decoder == "unconstrained" else ["constrained", FINITE])
     if arguments.decoder in _PEER_NAMES:
         require_peer(arguments.decoder)
-        decoders.append(arguments.decoder)
+        decoders += ["generate", arguments.decoder]
     elif arguments.decoder == "all":
-        decoders += installed_peers()
+        decoders += ["generate", *installed_peers()]
         for name in sorted(set(_PEER_NAMES) - set(decoders)):
             print(f"{name} is not installed, so it has no rows", file=sys.stderr)
     models = arguments.model or ["exp-a", "exp-b", "exp-b-fixed", "prefix"]
@@ -105,10 +105,11 @@ def _measure(
     generator: Any, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
 ) -> tuple[dict[str, Any], list[dict]]:
     from decoders import GenerateDecoder, closed_by_budget, count_distinct, judge_all, repeated, shares
+    from unmasked import UnmaskedDecoder
 
     settings, ours = _settings(arguments), decoder.startswith("constrained")
+    generator.runner()  # packing the weights is part of loading
     if ours:
-        generator.runner()  # packing the weights is part of loading
         ones = {name: [1.0] for task in tasks for name in task.vars} if decoder == FINITE else None
         start = time.perf_counter()
         drawn = generator.sample(
@@ -120,7 +121,10 @@ def _measure(
             sum(each.draws for each in drawn),
         )
     else:
-        decode = GenerateDecoder(decoder, generator, arguments.batch_size)
+        on_our_loop = decoder == "unconstrained"
+        decode = (
+            UnmaskedDecoder(generator) if on_our_loop else GenerateDecoder(decoder, generator, arguments.batch_size)
+        )
         start = time.perf_counter()
         row_tasks, outputs = repeated(tasks, arguments.n), decode(tasks, arguments.n, arguments.seed, settings)
         draws = len(outputs)
@@ -189,6 +193,7 @@ def _report(results: list[dict[str, Any]], samples: list[dict], arguments: Names
     print(
         "Shares are percentages, with 95% Wilson intervals. valid: finite at ones. closed: the budget had to close it."
     )
+    print("unconstrained: our decoding loop with no mask. --decoder all adds generate(), alone and with each peer.")
     print("* Not measured here: the figures that Seriguela published, from larger adapters and another judge.")
     if arguments.out:
         from plots import plot_protocol

@@ -165,8 +165,9 @@ def _at_its_best(
 
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
-    names = [OURS, OURS_FLOAT32, "unconstrained", *installed_peers(), *([LLAMA] if arguments.llama_server else [])]
-    names += [f"{name} float32" for name in installed_peers() if arguments.float32_peers]
+    names = [OURS, "generate", *installed_peers(), *([LLAMA] if arguments.llama_server else [])]
+    if pick_dtype(None, pick_device(arguments.device)) != torch.float32:
+        names += [OURS_FLOAT32, *(f"{name} float32" for name in installed_peers())]
     results = {}
     for model in arguments.model:
         rows = []
@@ -210,13 +211,12 @@ if __name__ == "__main__":
     )
     parser.add_argument("--tasks", type=int, default=1000, help="different tasks for the last workload; 0 for none")
     parser.add_argument(
-        "--only", nargs="+", help=f"some of: {OURS}, '{OURS_FLOAT32}', unconstrained, {', '.join(PEERS)}, {LLAMA}"
+        "--only", nargs="+", help=f"some of: {OURS}, '{OURS_FLOAT32}', generate, {', '.join(PEERS)}, {LLAMA}"
     )
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[25, 50, 100], help="the rivals try each")
     parser.add_argument(
         "--peer-limit", type=int, default=200, help="the most samples that a rival draws for one workload"
     )
-    parser.add_argument("--float32-peers", action="store_true", help="also hold each peer to float32")
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="the program, if not on PATH")
     parser.add_argument("--device")
     parser.add_argument("--cuda-graphs", action="store_true")

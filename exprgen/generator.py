@@ -72,7 +72,7 @@ class Generator:
     ) -> None:
         self.model, self.tokenizer, self.format, self.dtype = model, tokenizer, format, dtype
         self.record = dict(record or {})
-        self._vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
+        self.vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
         self._cuda_graphs = cuda_graphs
         self._runner: Runner | None = None
         self._packed_from: list[tuple[int, int]] | None = None
@@ -85,7 +85,7 @@ class Generator:
         return narrow(task, self.format).lark()
 
     def automaton(self, task: Task) -> Automaton:
-        return task_automaton(task, self.format, self._vocabulary)
+        return task_automaton(task, self.format, self.vocabulary)
 
     def logits_processor(self, task: Task | Iterable[Task], max_new_tokens: int) -> GrammarLogitsProcessor:
         """For one task, or for a batch with a task for each prompt."""
@@ -198,7 +198,7 @@ class Generator:
         return Request(self.tokenizer.encode(self.prompt(task)), self.automaton(task))
 
     def _sample(self, task: Task, draw: Draw, settings: Settings) -> Sample:
-        text = self.format.expression(self._vocabulary.text(draw.tokens))
+        text = self.format.expression(self.vocabulary.text(draw.tokens))
         return Sample(task, list(draw.tokens), draw.logprob, settings, self.format.notation, text)
 
     def _check_context(self, task: Task, max_new_tokens: int) -> None:

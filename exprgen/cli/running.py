@@ -32,6 +32,7 @@ def names(text: str) -> list[str]:
 def run_command(command: Callable[[], int | None]) -> NoReturn:
     for library in ("TRANSFORMERS", "HF_HUB", "DATASETS"):
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]  # a pipe on Windows cannot hold θ otherwise
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ShortfallWarning)

@@ -99,8 +99,8 @@ class Splitter:
                 if self._stops[at, symbol]:
                     few[at].append(place)
                 at, place = DEAD if symbol == TOKEN_END else self._lexer.row(at)[symbol], place + 1
-        for at, found in few.items():
-            stops[at].append(np.array(found, dtype=np.int32))
+        for at, listed in few.items():
+            stops[at].append(np.array(listed, dtype=np.int32))
         return stops
 
     def _sort(self, stops: dict[int, list]) -> Split:

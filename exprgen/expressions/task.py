@@ -127,6 +127,6 @@ def _variables(names: Iterable[str]) -> tuple[str, ...]:
 
 def _operators(names: Iterable[str]) -> tuple[str, ...]:
     try:
-        return tuple(sorted({_LISTED_AS[name] for name in _as_tuple("operators", names)}))
+        return tuple(sorted({_LISTED_AS[str(name).strip().lower()] for name in _as_tuple("operators", names)}))
     except KeyError as error:
         raise TaskError(f"unknown operator {error.args[0]!r}; choose from {' '.join(LISTABLE)}") from None

@@ -70,7 +70,7 @@ def _lines(source: str) -> Iterator[TableRow]:
 def _choose(cells: Any, column: str | None) -> Any:
     if not isinstance(cells, dict):
         return cells
-    if column is None and isinstance(cells.get("vars"), list) and "expr" in cells:
+    if column is None and isinstance(cells.get("vars"), list) and ("expr" in cells or "ops" in cells):
         return cells
     return cells[_formula_column(tuple(cells), column)]
 

@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -93,6 +94,6 @@ class Gpt2:
             state = block.mlp_out.added_to(state, block.mlp_in(functional.layer_norm(state, *block.mlp_norm)))
         return state
 
-    def logits(self, hidden: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    def logits(self, hidden: torch.Tensor, tokens: np.ndarray | slice) -> torch.Tensor:
         """Only for the given tokens, and in float32: near -100, where GPT-2's logits lie, bfloat16 has steps of 0.5."""
         return functional.layer_norm(hidden.float(), *self._final_norm) @ self._head[tokens].float().T

@@ -36,7 +36,7 @@ class Runner:
         self.user: object = None  # whose nodes are in the cache
 
     @torch.inference_mode()
-    def logits(self, step: Step, tokens: np.ndarray) -> torch.Tensor:
+    def logits(self, step: Step, tokens: np.ndarray | slice) -> torch.Tensor:
         """On the CPU, so that a step has this one wait for the device."""
         self.tokens_run += int(step.slots.count_nonzero())
         device = self.gpt2.device
@@ -44,7 +44,7 @@ class Runner:
             hidden = self.gpt2.hidden(Step(*(part.to(device) for part in step)), self._cache)
         else:
             hidden = self._replay(self._replays, _bucketed(step))
-        return self.gpt2.logits(hidden, torch.from_numpy(tokens).to(device)).cpu()
+        return self.gpt2.logits(hidden, tokens).cpu()
 
     def _replay(self, replays: dict, step: Step) -> torch.Tensor:
         if step.visible.shape not in replays:

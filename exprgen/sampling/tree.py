@@ -12,6 +12,7 @@ from exprgen.engine.automaton import Mask
 from exprgen.sampling.cache import Node, Slots
 from exprgen.sampling.distribution import Draw, Request, Settings, pick, tabulate
 from exprgen.sampling.frontier import Frontier
+from exprgen.sampling.gpt2 import Step
 from exprgen.sampling.runner import Runner
 
 _LEAST_GUESS = 0.03  # the chance of being needed below which a node is not run ahead
@@ -82,12 +83,7 @@ class TreeDrawer:
             self._slots.admit(batch[-1].node, nodes)
         ahead = self._run_ahead(batch, nodes)
         scored = batch + list(ahead.values())
-        tokens, allowed = tabulate([branch.mask for branch in scored])  # type: ignore[misc]
-        logits = runner.logits(self._slots.step(nodes, [branch.node for branch in scored]), tokens)
-        log_probs = self._settings.log_probs(logits[: len(scored)], torch.from_numpy(allowed)).numpy()
-        if len(nodes) < runner.batch_tokens // 2:
-            for branch, row in zip(scored, log_probs, strict=True):
-                self._habits[branch.mask] = self._habits[branch.mask, branch.node.token] = tokens, row  # type: ignore[index]
+        tokens, log_probs = self._score(self._slots.step(nodes, [branch.node for branch in scored]), scored)
 
         row_of = {branch.node: row for row, branch in enumerate(scored)}
         children: list[_Branch] = []
@@ -100,6 +96,17 @@ class TreeDrawer:
                 else:
                     children.append(self._child(parent.request, parent.node, token, logprob, draws))
         return children[::-1]
+
+    def _score(self, step: Step, branches: Sequence[_Branch]) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens that any of the branches allows, and each branch's log-probabilities over them."""
+        masks = [branch.mask for branch in branches if branch.mask]
+        tokens, allowed = tabulate(masks)
+        logits = self._runner.logits(step, tokens)[: len(branches)]
+        log_probs = self._settings.log_probs(logits, torch.from_numpy(allowed)).numpy()
+        if len(step.tokens) < self._runner.batch_tokens // 2:
+            for mask, branch, row in zip(masks, branches, log_probs, strict=True):
+                self._habits[mask] = self._habits[mask, branch.node.token] = tokens, row
+        return tokens, log_probs
 
     def _fork(
         self, batch: list[_Branch], tokens: np.ndarray, log_probs: np.ndarray

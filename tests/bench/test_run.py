@@ -24,7 +24,7 @@ def test_two_processes_write_one_set_of_results(tiny_folder, tmp_path):
     assert results["unconstrained"]["parseable"] == 0 and results["llguidance"]["stopped"] < 1
     rows = [json.loads(line) for line in (tmp_path / "samples.jsonl").read_text().splitlines()]
     forced = [row for row in rows if row["decoder"] == "constrained"]
-    assert (len(rows), len(forced)) == (48, 12)
+    assert (len(rows), len(forced)) == (60, 12)
     assert all(obeys(READERS["infix"](row["expr"]), Task(row["vars"], row["ops"])) for row in forced)
 
 

@@ -1,11 +1,13 @@
 import csv
 import json
 import math
+import os
 import pickle
 import random
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import lark
 import numpy as np
@@ -152,9 +154,9 @@ def test_keys_ignore_order_and_grouping_only():
     ("name", "column"), [("FeynmanEquations", "Formula"), ("nesymres_nc", "eq"), ("dso_benchmarks", "expression")]
 )
 def test_public_formula_files(name, column):
-    path = ROOT.parent / "shared" / "data" / f"{name}.csv"
+    path = Path(os.environ.get("FORMULA_FILES", "unset"), f"{name}.csv")
     if not path.exists():
-        pytest.skip("the public files are not part of the project")
+        pytest.skip("set FORMULA_FILES to a folder that holds the public files")
     with path.open(encoding="utf-8-sig") as file:
         texts = [row[column] for row in csv.DictReader(file) if row[column]]
     rng = random.Random(0)

@@ -13,7 +13,7 @@ from exprgen.files.numbers import read_numbers
 from exprgen.files.output import check_output, replacing
 
 FORMULAS = ["x + y", "x**2"]
-RECORD = {"vars": ["x", "y"], "ops": ["+", "**"], "cons": "C"}
+RECORD = {"vars": ["x", "y"], "ops": ["+", "**", "SIN"], "cons": "C"}
 
 
 def saved(folder, name, text):

@@ -1,0 +1,64 @@
+"""The baseline on our own decoding loop, so that nothing but the grammar differs from the constrained rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from decoders import GenerateDecoder
+
+from exprgen import Generator, Task
+from exprgen.engine.automaton import Mask
+from exprgen.engine.vocabulary import Vocabulary
+from exprgen.sampling.distribution import Request, Settings
+from exprgen.sampling.gpt2 import Step
+from exprgen.sampling.tree import TreeDrawer
+
+
+class _NoGrammar:
+    """Allows everything until the end marker or the budget, and then adds an EOS that `own_tokens` takes off again."""
+
+    start = b""
+
+    def __init__(self, vocabulary: Vocabulary, marker: str | None) -> None:
+        self.vocabulary, self._marker = vocabulary, marker
+        self._anything = Mask(np.arange(len(vocabulary.pieces)), None)
+        self._over = Mask(np.array(vocabulary.eos[:1]), vocabulary.eos[0])
+
+    def advance(self, text: bytes, token: int) -> bytes:
+        return text + self.vocabulary.pieces[token]
+
+    def allowed(self, text: bytes, remaining: int) -> Mask:
+        return self._over if remaining <= 0 or (self._marker and self._marker.encode() in text) else self._anything
+
+    def own_tokens(self, tokens: Sequence[int], budget: int) -> list[int]:
+        text = b"".join(self.vocabulary.pieces[token] for token in tokens[:-1])
+        return list(tokens[:-1] if self.allowed(text, budget + 1 - len(tokens)) is self._over else tokens)
+
+
+class _WideDrawer(TreeDrawer):
+    def _score(self, step: Step, branches: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+        tokens = branches[0].mask.tokens
+        logits = self._runner.logits(step, slice(len(tokens)))[: len(branches)]
+        if top_k := self._settings.top_k:  # spares sorting the whole vocabulary
+            tokens = logits.topk(min(top_k, len(tokens))).indices.unique().numpy()
+            logits = logits[:, tokens]
+        return tokens, self._settings.log_probs(logits, torch.tensor(True)).numpy()
+
+
+class UnmaskedDecoder(GenerateDecoder):
+    """generate() itself, for a model that the loop does not fit."""
+
+    def __init__(self, generator: Generator, batch_size: int = 100) -> None:
+        super().__init__("generate", generator, batch_size)
+
+    def batch(self, tasks: Sequence[Task], seed: int, settings: dict[str, Any], suffix: str) -> list[list[int]]:
+        generator, runner, counts = self.generator, self.generator.runner(), Counter(tasks)
+        if runner is None:
+            return super().batch(tasks, seed, settings, suffix)
+        guide: Any = _NoGrammar(generator.vocabulary, generator.format.end_marker)
+        requests = [Request(generator.tokenizer.encode(generator.prompt(task) + suffix), guide) for task in counts]
+        drawer = _WideDrawer(runner, requests, Settings(**settings), np.random.default_rng(seed), fresh=False)
+        draws = dict(zip(counts, drawer.draw(list(counts.values()), lambda _: None), strict=True))
+        return [guide.own_tokens(draws[task].pop().tokens, settings["max_new_tokens"]) for task in tasks]
