@@ -121,10 +121,9 @@ def _measure(
             sum(each.draws for each in drawn),
         )
     else:
-        on_our_loop = decoder == "unconstrained"
-        decode = (
-            UnmaskedDecoder(generator) if on_our_loop else GenerateDecoder(decoder, generator, arguments.batch_size)
-        )
+        decode: GenerateDecoder = UnmaskedDecoder(generator)
+        if decoder != "unconstrained":
+            decode = GenerateDecoder(decoder, generator, arguments.batch_size)
         start = time.perf_counter()
         row_tasks, outputs = repeated(tasks, arguments.n), decode(tasks, arguments.n, arguments.seed, settings)
         draws = len(outputs)
