@@ -21,10 +21,10 @@ _LIMITED = exprgen.Task(
 
 
 @torch.inference_mode()
-def divergence(generator: Any) -> float:
+def divergence(generator: Any, tasks: list[exprgen.Task], n: int) -> float:
     """Nats a token, from the float32 transformers model with the processor to our forward pass, along sampled texts."""
     runner, total, count = generator.runner(), 0.0, 0
-    for sample in generator.sample(TASKS + varied_tasks(12), 6, seed=0):
+    for sample in generator.sample(tasks, n, seed=0):
         prompt = generator.tokenizer.encode(generator.prompt(sample.task))
         ids = torch.tensor([prompt + sample.token_ids[:-1]], device=generator.model.device)
         slots, last, nodes = Slots(runner.capacity, ids.shape[1], keep_all=False), None, list[Node]()
@@ -45,8 +45,10 @@ def divergence(generator: Any) -> float:
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
     generator = exprgen.load(arguments.model, device=arguments.device)
-    results: dict[str, Any] = {"kl_nats_per_token": divergence(generator)}
+    results: dict[str, Any] = {"kl_nats_per_token": divergence(generator, TASKS + varied_tasks(12), 3)}
     print(f"KL divergence of {generator.dtype} from float32: {results['kl_nats_per_token']:.5f} nats a token\n")
+    if arguments.kl_only:
+        return save_results(arguments, results, "options")
     runs: dict[str, tuple[exprgen.Task, dict[str, Any]]] = {
         "plain, T=1": (_PLAIN, {}),
         "all four limits, T=1": (_LIMITED, {}),
@@ -82,6 +84,7 @@ if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("--model", default="exp-a")
     parser.add_argument("-n", type=int, default=10_000)
+    parser.add_argument("--kl-only", action="store_true")
     parser.add_argument("--device")
     parser.add_argument("--out", type=Path, metavar="DIR")
     run_command(lambda: main(parser.parse()))

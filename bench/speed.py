@@ -79,7 +79,7 @@ def product_limit(runner: Any) -> float:
     ]
     for rows in (runner.batch_tokens // 2, runner.batch_tokens) * 4:
         narrow, wide = (
-            torch.randn(rows, gpt2.width * factor, dtype=gpt2.dtype, device=gpt2.device) for factor in (1, 4)
+            torch.randn(rows, gpt2.width * factor, device=gpt2.device).to(layers[0].operand_dtype) for factor in (1, 4)
         )
         start = time.perf_counter()
         for index, layer in enumerate(layers):
@@ -165,9 +165,9 @@ def _at_its_best(
 
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
-    names = [OURS, "generate", *installed_peers(), *([LLAMA] if arguments.llama_server else [])]
+    names = [OURS, OURS_FLOAT32, "generate", *installed_peers(), *([LLAMA] if arguments.llama_server else [])]
     if pick_dtype(None, pick_device(arguments.device)) != torch.float32:
-        names += [OURS_FLOAT32, *(f"{name} float32" for name in installed_peers())]
+        names += [f"{name} float32" for name in installed_peers()]
     results = {}
     for model in arguments.model:
         rows = []

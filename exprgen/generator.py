@@ -20,12 +20,13 @@ from exprgen.expressions.envelopes import Format
 from exprgen.expressions.narrowing import narrow
 from exprgen.expressions.task import Task
 from exprgen.packing import reads_trees
-from exprgen.pretrained import check_context, eos_ids, pick_device, pick_dtype
+from exprgen.pretrained import check_context, eos_ids, pick_device
 from exprgen.processes import process_state
 from exprgen.samples import Quota, Sample, points_for
 from exprgen.sampling.distribution import Draw, Request, Settings
 from exprgen.sampling.generic import GenerateDrawer
 from exprgen.sampling.gpt2 import is_plain_gpt2
+from exprgen.sampling.linear import sampler_dtype
 from exprgen.sampling.runner import Runner
 from exprgen.sampling.scoring import score
 from exprgen.sampling.sharding import Drawer, ShardedDrawer
@@ -48,16 +49,14 @@ def load(
 ) -> "Generator":
     """Open a bundled adapter, a folder or a Hub repository.
 
-    Without `dtype`, `generator.model` is float32 and the sampler's own copy is bfloat16 where the device is fast at it.
+    Without `dtype`, `generator.model` is float32 and the sampler's own copy is bfloat16 or int8 where that is faster.
     """
     device = pick_device(device)
-    model_dtype = pick_dtype(dtype or torch.float32, device)
+    fast_dtype = sampler_dtype(dtype or (torch.float32 if trainable else None), device)
+    model_dtype = fast_dtype if dtype and fast_dtype != torch.int8 else torch.float32
     checkpoint = Checkpoint(name, envelope, notation)
     model, tokenizer = checkpoint.open(model_dtype, trainable, base_model)
-    sampler_dtype = model_dtype if trainable else pick_dtype(dtype, device)
-    return Generator(
-        model.to(device).eval(), tokenizer, checkpoint.format, sampler_dtype, checkpoint.record, cuda_graphs
-    )
+    return Generator(model.to(device).eval(), tokenizer, checkpoint.format, fast_dtype, checkpoint.record, cuda_graphs)
 
 
 class Generator:

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="default: cuda if there is one")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"))
+    parser.add_argument(
+        "--dtype", choices=("float32", "bfloat16", "float16", "int8"), help="int8: only the GPT-2 sampler"
+    )
 
 
 def add_format(parser: ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from exprgen.sampling.linear import Linear
+from exprgen.sampling.linear import Int8Linear, Linear
 
 _PLAIN_LORA = re.compile(r"\.(c_attn|c_proj|c_fc)\.lora_[AB]\.\w+\.weight$")
 
@@ -25,11 +25,11 @@ class Step(NamedTuple):
 
 class _Block(NamedTuple):
     attention_norm: tuple
-    attention_in: Linear
-    attention_out: Linear
+    attention_in: Linear | Int8Linear
+    attention_out: Linear | Int8Linear
     mlp_norm: tuple
-    mlp_in: Linear
-    mlp_out: Linear
+    mlp_in: Linear | Int8Linear
+    mlp_out: Linear | Int8Linear
 
 
 def is_plain_gpt2(model: Any) -> bool:
@@ -47,16 +47,16 @@ class Gpt2:
     @torch.no_grad()
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         body = model.transformer
-        self.dtype, self.device, self.width, self._heads = dtype, model.device, model.config.n_embd, model.config.n_head
+        self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations and the cache
+        self.device, self.width, self._heads = model.device, model.config.n_embd, model.config.n_head
 
-        def norm(layer: Any, dtype: torch.dtype = dtype) -> tuple:
+        def norm(layer: Any, dtype: torch.dtype = self.dtype) -> tuple:
             return layer.normalized_shape, layer.weight.to(dtype), layer.bias.to(dtype), layer.eps
 
-        def linear(layer: Any, gelu: bool = False) -> Linear:
+        def linear(layer: Any, gelu: bool = False) -> Linear | Int8Linear:
             adapters = getattr(layer, "active_adapters", ())
-            return Linear(
-                sum((layer.get_delta_weight(name) for name in adapters), layer.weight), layer.bias, dtype, gelu
-            )
+            weight, bias = sum((layer.get_delta_weight(name) for name in adapters), layer.weight), layer.bias
+            return Int8Linear(weight, bias, gelu) if dtype == torch.int8 else Linear(weight, bias, dtype, gelu)
 
         self.blocks = [
             _Block(

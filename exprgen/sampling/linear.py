@@ -1,13 +1,28 @@
-"""A linear layer with its weights laid out once for the device's fastest matrix kernel."""
+"""Linear layers with their weights laid out once for the device's fastest matrix kernel."""
 
 import torch
 from torch.nn import functional
+
+from exprgen.errors import SettingError
+from exprgen.pretrained import pick_dtype
+
+
+def sampler_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
+    """By default bfloat16 where it is native, and int8 on other x86 processors, which multiply it twice as fast."""
+    has_int8 = device.type == "cpu" and _onednn_computes(torch.float32)
+    if dtype in ("int8", torch.int8):
+        if not has_int8:
+            raise SettingError("dtype int8 needs an x86 CPU with AVX2")
+        return torch.int8
+    picked = pick_dtype(dtype, device)
+    return torch.int8 if dtype is None and picked == torch.float32 and has_int8 else picked
 
 
 class Linear:
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor, dtype: torch.dtype, gelu: bool = False) -> None:
         """`weight` is [inputs, outputs], as GPT-2 stores it."""
         self._weight, self._bias, self._gelu = weight.to(dtype).T.contiguous(), bias.to(dtype), gelu
+        self.operand_dtype = dtype
         self._packed = weight.is_cpu and _onednn_computes(dtype)
         if self._packed:
             # Otherwise oneDNN reorders the whole matrix in every call, and float32 goes to MKL, which is slow on AMD.
@@ -27,6 +42,38 @@ class Linear:
         if self._packed:
             return torch.ops.mkldnn._linear_pointwise.binary(inputs, residual, self._weight, self._bias, "add")
         return residual + self(inputs)
+
+
+class Int8Linear:
+    """Takes and gives float32. Each token and each output has a scale of its own, which tames GPT-2's outliers."""
+
+    operand_dtype = torch.uint8
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor, gelu: bool = False) -> None:
+        # Seven bits for the weights: AVX2 adds pairs of products in 16 bits, and would saturate.
+        self._scales = weight.abs().amax(0).div(63).clamp(min=1e-20)
+        levels = weight.div(self._scales).round_()
+        self._weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8).T.contiguous(), [64, len(weight)])
+        self._zeros, self._gelu = torch.zeros(len(bias), dtype=torch.int64), gelu
+        self._offsets = torch.stack([levels.sum(0) * self._scales, bias])
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        lowest = inputs.amin(1, keepdim=True)
+        inputs = inputs - lowest
+        step = inputs.amax(1, keepdim=True).div_(255.99).clamp_(min=1e-20)
+        outputs = self.product(inputs.div_(step).to(torch.uint8)).mul_(step)
+        # The cast rounded down, so a level stands for the middle of its step.
+        outputs.addmm_(functional.pad(lowest.add_(step, alpha=0.5), (0, 1), value=1.0), self._offsets)
+        # torch's tanh form is seven times slower, and differs by far less than the next layer's rounding.
+        return functional.gelu(outputs) if self._gelu else outputs
+
+    def product(self, levels: torch.Tensor) -> torch.Tensor:
+        return torch.ops.onednn.qlinear_pointwise(
+            levels, 1.0, 0, self._weight, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+    def added_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+        return self(inputs).add_(residual)
 
 
 def _onednn_computes(dtype: torch.dtype) -> bool:

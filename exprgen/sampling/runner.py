@@ -17,7 +17,7 @@ class Runner:
     def __init__(self, model: Any, dtype: torch.dtype, fixed_shapes: bool = False) -> None:
         self.gpt2 = Gpt2(model, dtype)
         device, layers = self.gpt2.device, len(self.gpt2.blocks)
-        on_gpu = device.type == "cuda"
+        dtype, on_gpu = self.gpt2.dtype, device.type == "cuda"
         # A step costs about the same up to `free_tokens`, because it streams all the weights whatever it holds.
         self.batch_tokens, self.free_tokens = (4096, 128) if on_gpu else (384, 16 if dtype == torch.float32 else 48)
         budget = (

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from options import divergence
 from oracles import READERS, all_trees, obeys, value
 from scipy.stats import chisquare
 from support import EOS, needs_cuda, reachable, tiny_gpt2
@@ -16,6 +17,7 @@ import exprgen
 from exprgen import Generator, ShortfallWarning, Task
 from exprgen.errors import BudgetError, ExprgenError
 from exprgen.expressions.envelopes import Format
+from exprgen.sampling.linear import Int8Linear
 
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 SMALL = Task(["x_1"], ["*", "-"])
@@ -88,6 +90,17 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
         assert sample.logprob == pytest.approx(
             exact_log_prob(generator, sample.task, sample.token_ids, 20, **options), abs=1e-3
         )
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
+def test_int8_products_neither_saturate_nor_mix_rows():
+    torch.manual_seed(0)
+    weight, bias, inputs = torch.randn(256, 32), torch.randn(32), torch.randn(5, 256)
+    weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
+    inputs[2] *= 1000
+    expected = inputs @ weight + bias
+    errors = (Int8Linear(weight, bias)(inputs) - expected).norm(dim=1) / expected.norm(dim=1)
+    assert errors.max() < 0.03
 
 
 def test_the_seed_decides(tiny):
@@ -189,7 +202,7 @@ def test_real_gpt2_in_its_default_precision(real):
     samples = real.sample(task, 40, seed=0, temperature=2)
     assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
     gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
-    assert gaps.abs().mean() < 0.2
+    assert gaps.abs().mean() < 0.5 and divergence(real, [task], 4) < 0.01
 
 
 @needs_cuda
