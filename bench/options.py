@@ -48,7 +48,8 @@ def main(arguments: Namespace) -> None:
     results: dict[str, Any] = {"kl_nats_per_token": divergence(generator, TASKS + varied_tasks(12), 3)}
     print(f"KL divergence of {generator.dtype} from float32: {results['kl_nats_per_token']:.5f} nats a token\n")
     if arguments.kl_only:
-        return save_results(arguments, results, "options")
+        save_results(arguments, results, "options")
+        return
     runs: dict[str, tuple[exprgen.Task, dict[str, Any]]] = {
         "plain, T=1": (_PLAIN, {}),
         "all four limits, T=1": (_LIMITED, {}),

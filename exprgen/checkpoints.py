@@ -101,6 +101,8 @@ class Checkpoint:
 
     def _find(self, name: str | Path) -> Path:
         if name in bundled_names():
+            if Path(name, _ADAPTER_CONFIG).exists():
+                raise ModelError(f"{name} is a bundled adapter and also a folder here; write ./{name}, or rename it")
             return BUNDLED / name
         folder = Path(name)
         if not folder.is_dir():

@@ -129,9 +129,9 @@ class Generator:
         rng = np.random.default_rng(None if seed is None else [seed, process_state().process_index if sharded else 0])
         return self._fill(quotas, settings, rng, progress, sharded)
 
-    def log_prob(self, samples: Iterable[Sample]) -> torch.Tensor:
+    def log_prob(self, samples: Sample | Iterable[Sample]) -> torch.Tensor:
         """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
-        samples = list(samples)
+        samples = [samples] if isinstance(samples, Sample) else list(samples)
         parts = [torch.zeros(0, device=self.model.device)]
         with torch.set_grad_enabled(torch.is_grad_enabled() and hasattr(self.model, "peft_config")):
             for (settings, _), run in groupby(

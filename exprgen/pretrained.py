@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 from exprgen.errors import BudgetError, ExprgenError, ModelError, SettingError, first_line
+from exprgen.processes import launched_many, process_state
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -46,6 +47,8 @@ def load_model(name: str, dtype: torch.dtype = torch.float32) -> Any:
 
 
 def pick_device(device: str | torch.device | None) -> torch.device:
+    if launched_many() and device in (None, "cuda"):
+        return process_state().device  # a GPU of its own for each process
     if device is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

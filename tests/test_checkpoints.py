@@ -70,6 +70,13 @@ def test_a_damaged_adapter_is_refused_in_one_line(name, damage, tiny_adapter, tm
         exprgen.load(path.parent)
 
 
+def test_a_folder_named_like_a_bundled_adapter_is_not_passed_over(tiny_adapter, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tiny_adapter, tmp_path / "exp-a").parent)
+    with pytest.raises(ModelError, match="write ./exp-a"):
+        exprgen.load("exp-a")
+    assert exprgen.load("./exp-a").record["train_rows"] == 16
+
+
 def test_a_record_is_never_contradicted_or_misread(tiny_adapter, tmp_path):
     with pytest.raises(ModelError, match="trained with notation 'prefix'"):
         exprgen.load("prefix", notation="infix")

@@ -41,6 +41,8 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
         sys.stdout.flush()
     except ExprgenError as error:
         _fail(str(error), 2)
+    except UnicodeDecodeError:
+        _fail("the input is not UTF-8 text", 2)
     except KeyboardInterrupt:
         _fail("interrupted", 130)
     except OSError as error:

@@ -74,7 +74,12 @@ def generate(
     automata = automata * (len(prompts) // len(automata))
     eos = list(vocabulary.eos)
     opening = [eos[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id]
-    rows = [row or opening for row in tokenizer(prompts).input_ids]
+    # A chat template may have written the BOS that the tokenizer would add.
+    has_bos = [bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token) for prompt in prompts]
+    rows = [
+        tokenizer.encode(text, add_special_tokens=not bos) or opening
+        for text, bos in zip(prompts, has_bos, strict=True)
+    ]
     check_context(model, max(map(len, rows)), max_new_tokens)
 
     healings = [Healing(automaton, row[-1], max_new_tokens) for automaton, row in zip(automata, rows, strict=True)]
@@ -99,6 +104,8 @@ def _checked_config(model: Any, options: dict[str, Any]) -> Any:
     if model.config.is_encoder_decoder:
         raise ModelError("exprgen.generate needs a causal model, not an encoder-decoder")
     config = deepcopy(options.pop("generation_config", None) or model.generation_config)
+    if isinstance(options.get("temperature"), int):
+        options["temperature"] = float(options["temperature"])
     if "max_length" in options:
         raise SettingError(f"max_length {_SET_HERE}; give max_new_tokens alone")
     for source in (vars(model.generation_config) | options, vars(config) | options):

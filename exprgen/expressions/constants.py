@@ -15,6 +15,7 @@ _EXPONENT_ROUNDS = 3
 _EXPONENTS = (2, 3, 4, 1, 5, 6, -1, -2, 0.5, -0.5, -3, 7, 8, 9, 1.5)
 _OTHERS = (1, 2, -1, 0.5, 3, -2, -0.5, 4, 1.5, 5, 0.1, -0.1, 2.5, 6, -3, 10)
 _PENALTY = 1e100
+_PROBE = 2.0**200  # so large that no term is rounded away beside the others
 
 Model = Callable[[np.ndarray], np.ndarray]  # constants [count, ...] -> predictions [..., rows]
 
@@ -55,6 +56,7 @@ class Problem:
             starts[self._exponents, range(len(self._exponents)), 1:] = _EXPONENTS
             starts[self._linear] = 0
             best = self._screen(starts.reshape(self.count, -1))
+        best = self._solve_linear(best) if self._linear else best
         return best if len(self._linear) == self.count else self.refine(best)
 
     def refine(self, start: np.ndarray) -> np.ndarray:
@@ -81,13 +83,11 @@ class Problem:
     def _screen(self, starts: np.ndarray) -> np.ndarray:
         """Tries many values of the other constants at once, solving exactly for those that enter linearly."""
         linear = self._linear
-        probes = np.repeat(starts[:, :, None], len(linear) + 1, axis=2)  # [count, starts, 1 + linear]
-        probes[linear, :, range(1, len(linear) + 1)] = 1
-        values = np.broadcast_to(self.predict(probes[..., None]), (*probes.shape[1:], len(self._target)))
-        residuals = self._target - values[:, 0]
+        if starts.shape[1] == 1:
+            return starts[:, 0]
+        basis, residuals = self._linear_system(starts)
         starts = starts.copy()
         if linear:
-            basis = values[:, 1:] - values[:, :1]
             gram = basis @ basis.mT
             gram += np.eye(len(linear)) * (gram * 1e-13 + 1e-300)  # two constants may do one job
             gram[~np.isfinite(gram).all((1, 2))] = np.eye(len(linear))
@@ -95,6 +95,24 @@ class Problem:
             starts[linear] = weights[..., 0].T
             residuals = residuals - (weights.mT @ basis)[:, 0]
         return starts[:, np.fmin(np.einsum("ij,ij->i", residuals, residuals), np.inf).argmin()]
+
+    def _solve_linear(self, start: np.ndarray) -> np.ndarray:
+        """The screen's normal equations are fast, but lose a slope against a large offset, such as a timestamp's."""
+        constants = start.copy()
+        constants[self._linear] = 0
+        (basis,), (residuals,) = self._linear_system(constants[:, None])
+        sizes = np.abs(basis).max(1) + 1e-300
+        if not np.isfinite(sizes.sum() + residuals.sum()):
+            return start
+        constants[self._linear] = np.linalg.lstsq(basis.T / sizes, residuals, rcond=1e-14)[0] / sizes
+        return constants if self.error(constants) <= self.error(start) else start
+
+    def _linear_system(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each linear constant multiplies, [starts, linear, rows], and the residuals with all of them at 0."""
+        probes = np.repeat(starts[:, :, None], len(self._linear) + 1, axis=2)  # [count, starts, 1 + linear]
+        probes[self._linear, :, range(1, len(self._linear) + 1)] = _PROBE
+        values = np.broadcast_to(self.predict(probes[..., None]), (*probes.shape[1:], len(self._target)))
+        return (values[:, 1:] - values[:, :1]) / _PROBE, self._target - values[:, 0]
 
     def _jacobian(self, constants: np.ndarray) -> np.ndarray:
         steps = 1e-8 * np.abs(constants) + 1e-10 * (constants == 0)

@@ -61,7 +61,7 @@ def fit(samples: Iterable[Any], X: Any, y: Any, *, progress: bool = False) -> Ca
         parse(item, vars=[name for name in X if isinstance(name, str)])
         if isinstance(item, str)
         else getattr(item, "expr", item)
-        for item in samples
+        for item in (samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples])
     ]
     if any(expr.size > MAX_FIT_NODES for expr in given):
         raise ExpressionError(f"fit takes expressions of at most {MAX_FIT_NODES} nodes")

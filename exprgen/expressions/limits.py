@@ -55,6 +55,13 @@ class Limits(ABC):
         self._watched = 0
         for name in self._late_operators:
             self._watched |= self._inside[name]
+        # An operator that no ban touches can join the missing variables anywhere. Trying all would be exponential.
+        touched = {name for key, inner in task.forbid_inside for name in (key, *inner)}
+        free = [
+            [terminal for terminal in tier if _BINARY_TERMINALS[terminal] in set(task.ops) - touched]
+            for tier in self._joiner_tiers
+        ]
+        self._free_joiners = next(filter(None, free), [])
         constants = _UNLIMITED if task.max_constants is None else task.max_constants
         missing = (1 << len(task.vars)) - 1 if task.require_vars else 0
         self.start = Shape((), None, task.max_nodes or _UNLIMITED, constants * task.constant, missing)
@@ -126,6 +133,7 @@ class Limits(ABC):
         return frames[-1].bans if frames else self._unlisted
 
     _late_operators: frozenset[str]
+    _joiner_tiers: tuple[tuple[str, ...], ...]  # those that tend to share a token with their neighbour come first
 
     @abstractmethod
     def _read(self, shape: Shape, terminal: str, closing: bool) -> Shape | None: ...
@@ -141,6 +149,7 @@ class Limits(ABC):
 
 class InfixLimits(Limits):
     _late_operators = BINARY
+    _joiner_tiers = (("OVER", "TIMES"), ("PLUS",), ("MINUS",), ("POWER",))
 
     def _read(self, shape: Shape, terminal: str, closing: bool) -> Shape | None:
         frames, operand = shape.frames, shape.operand or 0
@@ -166,24 +175,21 @@ class InfixLimits(Limits):
 
     def _closers(self, shape: Shape) -> Iterator[str]:
         if shape.operand is not None:
-            yield from _BINARY_TERMINALS if shape.missing else ()
+            yield from (self._free_joiners or _BINARY_TERMINALS) if shape.missing else ()
             yield "CLOSE"
         elif shape.frames and shape.frames[-1].rank == ATOM:
             yield "OPEN"
         else:
             yield from self._closing_leaves(shape)
             # Bans among binary operators can leave (a + b)*(c + d) as the only way to use every variable.
-            brackets = shape.missing.bit_count() - 1
-            if (
-                self._watched
-                and brackets > 0
-                and [frame.rank for frame in shape.frames[-brackets:]] != [_BRACKET] * brackets
-            ):
+            brackets = 0 if self._free_joiners else shape.missing.bit_count() - 1
+            if brackets > 0 and [frame.rank for frame in shape.frames[-brackets:]] != [_BRACKET] * brackets:
                 yield "OPEN"
 
 
 class PrefixLimits(Limits):
     _late_operators = frozenset({"**", "sqrt"})
+    _joiner_tiers = (("PLUS",), ("OVER",), ("MINUS",), ("TIMES",), ("POWER",))
 
     def _read(self, shape: Shape, terminal: str, closing: bool) -> Shape | None:
         frames: tuple[Frame, ...] | None = shape.frames
@@ -221,9 +227,10 @@ class PrefixLimits(Limits):
 
     def _closers(self, shape: Shape) -> Iterator[str]:
         if shape.operand is None:
-            yield from self._closing_leaves(shape)
+            missing, (least, most) = shape.missing.bit_count(), self._due(shape)
+            yield from () if self._free_joiners and missing > most else self._closing_leaves(shape)
             yield from ("MINUS_ONE", "HALF")
-            yield from _BINARY_TERMINALS if shape.missing.bit_count() > self._due(shape)[0] else ()
+            yield from (self._free_joiners or _BINARY_TERMINALS) if missing > least else ()
 
 
 def _after_operand(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:

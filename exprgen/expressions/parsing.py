@@ -25,8 +25,7 @@ def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = 
     declared = (vars,) if isinstance(vars, str) else tuple(() if vars is None else vars)
     constant = constant_name(declared)
     meanings = {Node("variable", constant): Node("constant", constant)}
-    if "pi" not in declared:
-        meanings[Node("variable", "pi")] = _PI
+    meanings |= {Node("variable", name): _PI for name in ("pi", "π") if name not in declared}
     if constant != "C":
         meanings[CONSTANT] = Node("variable", "C")
     nodes = _read(_parser(f"written_{notation}"), text.strip())
@@ -82,6 +81,12 @@ def _call(children: list) -> _Nodes:
     return _operate((OPERATOR_NODES[operator.name],), operands)
 
 
+def _variable(children: list[Token]) -> _Nodes:
+    if not (name := children[0].value).isidentifier():  # to a regular expression, ² and ½ are letters
+        raise ExpressionError(f"{name[:40]!r} is not a name; write powers with ^ and fractions with /")
+    return (Node("variable", name),)
+
+
 def _number(children: list[Token]) -> _Nodes:
     text = children[0]
     if math.isinf(float(text)):
@@ -92,7 +97,7 @@ def _number(children: list[Token]) -> _Nodes:
 
 _CALLBACKS: dict[str, Callable[[list], _Nodes]] = {
     "start": lambda children: children[0],
-    "variable": lambda children: (Node("variable", children[0].value),),
+    "variable": _variable,
     "constant": lambda _: (CONSTANT,),
     "call": _call,
     "number": _number,

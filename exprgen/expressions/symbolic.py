@@ -51,4 +51,7 @@ def _apply(name: str, *operands: _Term) -> _Term:
         return sympy.Float(value), value
     if name == "**" and terms[1].is_number and not abs(complex(terms[1])) <= _MAX_EXACT_EXPONENT:
         terms[1] = terms[1].evalf()
-    return getattr(sympy if definition.precedence == ATOM else operator, definition.sympy)(*terms), value
+    term = getattr(sympy if definition.precedence == ATOM else operator, definition.sympy)(*terms)
+    if (value is None or math.isnan(value)) and term.is_number and term.is_real:  # x/x has become 1
+        value = float(term)
+    return term, value

@@ -49,6 +49,8 @@ class Task:
             require_count("max_constants", max_constants, 0, TaskError)
         if isinstance(constant, str) and constant != "C":
             raise TaskError(f"constant must be True or False, not {constant!r}")
+        if not isinstance(forbid_inside or {}, Mapping):
+            raise TaskError(f"forbid_inside must map operators to lists, as {{'sin': ['cos']}}, not {forbid_inside!r}")
         bans = sorted((_operators([key])[0], _operators(inner)) for key, inner in dict(forbid_inside or {}).items())
         values = (_variables(vars), _operators(ops), bool(constant), max_nodes, max_constants, bool(require_vars))
         for name, value in zip(self.__slots__, (*values, tuple(bans)), strict=True):

@@ -72,13 +72,16 @@ def _delimited_rows(source: str, wanted: Sequence[str]) -> Iterator[TableRow]:
     with open_text(source) as file:
         skipped, delimiter = _find_header(source, list(islice(file, MAX_TITLE_LINES)), wanted)
         file.seek(0)
-        reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True)
-        header = [cell.strip() for cell in next(reader)]
-        if repeated := [name for name in header if name and header.count(name) > 1]:
-            raise DataError(f"{source} has two columns named {repeated[0]!r}")
-        line = skipped + reader.line_num + 1
+        reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+        line = skipped + 1
         try:
+            header = [cell.strip() for cell in next(reader)]
+            if repeated := [name for name in header if name and header.count(name) > 1]:
+                raise DataError(f"{source} has two columns named {repeated[0]!r}")
+            line = skipped + reader.line_num + 1
             for cells in reader:
+                if skipped + reader.line_num > line and _holds_rows(delimiter.join(cells), delimiter, len(header)):
+                    raise csv.Error("a quoted cell runs over what look like whole rows")
                 cells = [delimiter.join(cells)] if len(header) == 1 else cells  # pow(a,b) needs no quotes here
                 cells = [cell.strip() for cell in cells]
                 if any(cells) and cells != header:
@@ -89,22 +92,20 @@ def _delimited_rows(source: str, wanted: Sequence[str]) -> Iterator[TableRow]:
                     )
                 line = skipped + reader.line_num + 1
         except csv.Error as error:
-            raise DataError(f"{source}, line {line}: {error}") from None
+            raise DataError(f'{source}, line {line}: {error}; is a quote (") stray or left open?') from None
+
+
+def _holds_rows(text: str, delimiter: str, columns: int) -> bool:
+    """A text record has lines of its own, and commas in them."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    return len(lines) > 1 and "expr:" not in text and all(line.count(delimiter) >= columns - 1 for line in lines)
 
 
 def _find_header(source: str, lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
     """The widest reading wins, since a title may name the column too."""
     names = set(map(_folded, wanted))
     readings = [
-        (
-            [
-                cell
-                for cell in next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-                if cell.strip()
-            ],
-            index,
-            delimiter,
-        )
+        (_up_to_last_filled(line, delimiter), index, delimiter)
         for index, line in enumerate(lines)
         for delimiter in _DELIMITERS
     ]
@@ -116,6 +117,13 @@ def _find_header(source: str, lines: list[str], wanted: Sequence[str]) -> tuple[
         shown = ", ".join(cell[:30] for cell in cells[:12])
         raise DataError(f"{source} has no column named {' or '.join(wanted)}; line {index + 1} has {shown!r}")
     return index, delimiter
+
+
+def _up_to_last_filled(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
 
 
 def _json_rows(source: str) -> Iterator[TableRow]:

@@ -14,17 +14,14 @@ from exprgen.training.settings import TrainSettings
 
 _SETTINGS_NAME = "run.json"
 _WHOLE_MARK = "whole"
+_ADAPTER_FILES = {RECORD_NAME, "adapter_config.json", "adapter_model.safetensors"}
 
 
 class RunFolder(TrainerCallback):
     def __init__(self, out: Path, overwrite: bool) -> None:
         self.out, self.overwrite = out.resolve(), overwrite
         self.work = self.out.with_name(self.out.name + ".partial")
-        if self.out.exists() and (not self.out.is_dir() or any(self.out.iterdir())):
-            if not (self.out / RECORD_NAME).exists():
-                raise DataError(f"{out} exists and holds no exprgen adapter; choose another --out")
-            if not overwrite:
-                raise DataError(f"{out} holds a finished adapter; pass --overwrite or choose another --out")
+        self._check_replaceable()
 
     def open(self, settings: TrainSettings, data_digest: int) -> None:
         """Keep a killed run's checkpoints if it had the same settings and rows."""
@@ -49,9 +46,20 @@ class RunFolder(TrainerCallback):
             (self.work / f"checkpoint-{state.global_step}" / _WHOLE_MARK).touch()
 
     def finish(self) -> None:
+        self._check_replaceable()
         if self.out.exists():
             shutil.rmtree(self.out)
         self.work.rename(self.out)
         for checkpoint in self.out.glob("checkpoint-*"):
             shutil.rmtree(checkpoint)
         (self.out / _SETTINGS_NAME).unlink()
+
+    def _check_replaceable(self) -> None:
+        out = self.out
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            if not (out / RECORD_NAME).exists():
+                raise DataError(f"{out} exists and holds no exprgen adapter; choose another --out")
+            if not self.overwrite:
+                raise DataError(f"{out} holds a finished adapter; pass --overwrite or choose another --out")
+            if others := sorted({path.name for path in out.iterdir()} - _ADAPTER_FILES):
+                raise DataError(f"{out} also holds {others[0]}, which would be lost; move it or choose another --out")

@@ -18,13 +18,18 @@ def with_adapter(model: Any, settings: TrainSettings, dtype: torch.dtype) -> Any
     if model.config.model_type == "gpt2":
         _tune_gpt2(model)
     frozen = [module for module in model.modules() if isinstance(module, Conv1D | torch.nn.Linear)]
-    targets = settings.lora_targets
+    targets: Any = settings.lora_targets
+    if targets not in (None, "all-linear"):
+        targets = targets.replace(",", " ").split()
+        for target in targets:  # peft is content if any one of them matches
+            if not any(f".{name}".endswith(f".{target}") for name, _ in model.named_modules()):
+                raise ModelError(f"--lora-targets names {target}, but the model has no such module")
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,
         lora_dropout=settings.lora_dropout,
-        target_modules=targets if targets in (None, "all-linear") else str(targets).split(","),
+        target_modules=targets,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in frozen),
     )
     try:

@@ -50,6 +50,7 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
     if settings.report_to != "none" and not find_spec(settings.report_to):
         raise SettingError(f"--report-to {settings.report_to} needs that package: pip install {settings.report_to}")
     arguments = _arguments(settings, folder.work, len(train_rows), device, dtype)
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would cut a packed batch apart; use accelerate launch
     with process_state().main_process_first():
         folder.open(settings, _digest(train_rows))
     trainer = ExpressionTrainer(
@@ -84,8 +85,6 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         "settings": asdict(settings),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft")},
     }
-    if not math.isfinite(facts["eval_loss"]):
-        raise SettingError("training diverged; lower --learning-rate")
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         model.save_pretrained(folder.work, save_embedding_layers=False)

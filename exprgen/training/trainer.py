@@ -1,5 +1,6 @@
 """transformers' Trainer with our loss, our order of rows, and an evaluation that also samples."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from transformers import Trainer
 
+from exprgen.errors import SettingError
 from exprgen.expressions.corpus import Row
 from exprgen.expressions.envelopes import Format
 from exprgen.expressions.metrics import MEASURES
@@ -72,6 +74,8 @@ class ExpressionTrainer(Trainer):
                 batch = self._prepare_inputs(self.data_collator(rows[start : start + self.settings.batch_size]))
                 loss += float(summed_loss(model, batch))
                 labels += len(batch["labels"])
+            if not math.isfinite(loss):
+                raise SettingError("training diverged; lower --learning-rate")
             metrics = {"eval_loss": loss / labels, **self._judge_samples(model, rows)}
         self.log(dict(metrics))
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)

@@ -246,3 +246,14 @@ def test_parsing_and_help_do_not_load_torch():
     code = "import sys, exprgen, exprgen.cli; exprgen.parse('x').evaluate({'x': 1}); exprgen.fit"
     code += "; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_superscripts_are_no_part_of_a_name():
+    assert parse("2*π*r") == parse("2*pi*r")
+    with pytest.raises(ExpressionError, match="'c²' is not a name"):
+        parse("m*c²")
+
+
+@pytest.mark.parametrize("one", ["x/x", "abs(sqrt(-x/x))"])
+def test_a_tower_whose_symbols_cancel_is_exported(one):
+    assert "infty" in parse(f"x**exp(exp(exp(exp(exp({one})))))").latex()

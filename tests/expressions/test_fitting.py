@@ -58,3 +58,16 @@ def test_many_noisy_rows_give_the_least_squares_answer():
 def test_bad_data(columns, y, cause):
     with pytest.raises(DataError, match=cause):
         fit(["C*x"], columns, y)
+
+
+@pytest.mark.parametrize(
+    ("skeleton", "t", "constants"),
+    [
+        ("C*t + C", 1.7e9 + np.arange(60), [3, -5.1e9]),
+        ("C*t*t*t + C*t*t + C*t + C", np.arange(2000.0, 2021), np.poly([2003, 2010, 2017])),
+        ("C*t + sin(1e19*t)", 1e-19 * np.arange(20), [2e19]),
+    ],
+)
+def test_linear_constants_survive_offsets_and_scales(skeleton, t, constants):
+    (best,) = fit(skeleton, {"t": t}, parse(skeleton).evaluate({"t": t}, constants))
+    assert best.constants == pytest.approx(constants, rel=1e-4)

@@ -106,6 +106,20 @@ def test_hostile_walks_obey_random_limits_at_every_budget(format, vocabulary):
     assert walked > 50
 
 
+@pytest.mark.parametrize(("notation", "opening"), [("infix", 1), ("prefix", 0)])  # the quote merges with a +
+def test_many_required_variables_need_no_exponential_search(notation, opening, vocabulary):
+    task = Task(
+        [f"x_{index + 1}" for index in range(20)],
+        ["+", "-", "*", "/", "**"],
+        require_vars=True,
+        forbid_inside={"**": ["**"]},
+    )
+    automaton = task_automaton(task, Format("json", notation), vocabulary)
+    with pytest.raises(BudgetError, match=f"the least is {opening + 20 * 3 + 19 + 2}"):
+        automaton.check_budget(80)
+    assert automaton.cached_entries < 10_000
+
+
 def test_an_ending_that_needs_brackets_is_found(vocabulary):
     task = Task(
         [f"x_{index}" for index in range(1, 5)],

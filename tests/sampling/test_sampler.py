@@ -154,11 +154,12 @@ def test_finite_on(tiny):
     )
 
 
-@pytest.mark.parametrize(("envelope", "cause"), [("text", "no others exist"), ("json", "nothing new")])
-def test_unique_finds_all_there_are_and_says_so(envelope, cause, tiny_model, tokenizer):
-    generator = Generator(tiny_model, tokenizer, Format(envelope, "prefix"))
+def test_unique_finds_all_there_are_and_says_so(tiny_model, tokenizer):
+    generator = Generator(tiny_model, tokenizer, Format("json", "prefix"))
+    with pytest.warns(ShortfallWarning, match="only 2 of 5.*no others exist"):
+        generator.sample(Task(["x_1"], []), 5, seed=0, unique=True)
     task = Task(["x_1", "x_2"], ["+"], max_nodes=3)
-    with pytest.warns(ShortfallWarning, match=f"only 9 of 100.*{cause}"):
+    with pytest.warns(ShortfallWarning, match="only 9 of 100.*nothing new"):
         samples = generator.sample(task, 100, seed=0, unique=True)
     assert {tuple(sorted(sample.text.split())) for sample in samples} == {
         tuple(sorted([tree[0], *(child[0] for child in tree[1:])])) for tree in all_trees(task, 3)

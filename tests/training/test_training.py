@@ -14,7 +14,7 @@ from support import EOS, launch_two, run_cli, tiny_gpt2
 from transformers import BloomConfig, BloomForCausalLM
 
 import exprgen
-from exprgen.errors import DataError
+from exprgen.errors import DataError, ExprgenError
 from exprgen.expressions.corpus import corpus
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
@@ -114,8 +114,21 @@ def test_nothing_is_overwritten_unasked(settings, tmp_path):
     assert torch.equal(weights(out), before)
     train(replace(settings, seed=1), out, overwrite=True)
     assert not torch.equal(weights(out), before)
+    (out / "notes.md").touch()
+    with pytest.raises(DataError, match="also holds notes.md"):
+        train(settings, out, overwrite=True)
     with pytest.raises(DataError, match="holds no exprgen adapter"):
         train(settings, tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"learning_rate": 1e20, "eval_samples": 2}, "diverged"), ({"lora_targets": "c_attn, c_f"}, "names c_f,")],
+)
+def test_a_run_that_cannot_work_says_why(options, cause, settings, tmp_path):
+    with pytest.raises(ExprgenError, match=cause):
+        train(replace(settings, **options), tmp_path / "adapter")
+    assert not (tmp_path / "adapter").exists()
 
 
 def test_accumulation_equals_a_larger_batch(settings, tiny_adapter, tmp_path):
