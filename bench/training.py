@@ -1,6 +1,5 @@
 """Training speed beside a stock Trainer and peft script, and whether the grammar loss learns faster."""
 
-import time
 from argparse import Namespace
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -84,17 +83,14 @@ def grammar_loss(arguments: Namespace) -> list[dict[str, Any]]:
     for rows in arguments.rows:
         for with_grammar in (False, True):
             with TemporaryDirectory() as folder:
-                start = time.perf_counter()
                 train(
                     TrainSettings(rows=rows, grammar_loss=with_grammar, eval_rows=1, eval_samples=0),
                     out := Path(folder) / "adapter",
                 )
-                seconds = time.perf_counter() - start
                 results.append(
                     {
                         "rows": rows,
                         "grammar loss": with_grammar,
-                        "seconds": seconds,
                         "masked loss": constrained_loss(out),
                     }
                 )
@@ -115,7 +111,7 @@ def main(arguments: Namespace) -> None:
 if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("what", choices=("speed", "grammar-loss"))
-    parser.add_argument("--rows", nargs="+", type=int, default=[320, 1280], help="speed takes the first")
+    parser.add_argument("--rows", nargs="+", type=int, default=[160, 640], help="speed takes the first")
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[8, 16])
     parser.add_argument("--out", type=Path, metavar="DIR")
     run_command(lambda: main(parser.parse()))
