@@ -48,6 +48,9 @@ def causes(total: int) -> _Rows:
             generator, TASKS, n, _SWEEP | {name: SETTINGS[name] for name in ("temperature", "top_k", "top_p")}, suffix
         )
         verdicts, texts = judge_all(generator, repeated(TASKS, n), outputs), generator.tokenizer.batch_decode(outputs)
+        # Top-p would cut these rare openings off under either prompt.
+        openings = unconstrained(generator, TASKS, 5 * n, {**UNSHAPED, "max_new_tokens": 2}, suffix)
+        openings = [text.lstrip(' "') for text in generator.tokenizer.batch_decode(openings)]
         closing_token = generator.tokenizer.encode('"}')
         yield {
             "at": f"{model}, prompt + {suffix!r}",
@@ -55,7 +58,7 @@ def causes(total: int) -> _Rows:
             **shares(verdicts),
             "has <|endofex|>": sum("<|endofex|>" in text for text in texts) / len(texts),
             'ends in the token "}': sum(tokens[-1:] == closing_token for tokens in outputs) / len(texts),
-            "starts with ( or -": sum(verdict.expr.startswith(("(", "-")) for verdict in verdicts) / len(texts),
+            "starts with ( or - at T=1": sum(text.startswith(("(", "-")) for text in openings) / len(openings),
         }
 
 

@@ -76,7 +76,7 @@ class Limits(ABC):
         return self._checked(shape, terminal, closing=False)
 
     def _close(self, shape: Shape, terminal: str) -> Shape | None:
-        if terminal not in (*_FILLERS, *_ENDS, *self._closers(shape)):
+        if terminal not in (*_FILLERS, *_ENDS) and terminal not in self._closers(shape):
             return None
         after = self._checked(shape, terminal, closing=True)
         return after and self._clipped(after)
@@ -183,7 +183,11 @@ class InfixLimits(Limits):
             yield from self._closing_leaves(shape)
             # Bans among binary operators can leave (a + b)*(c + d) as the only way to use every variable.
             brackets = 0 if self._free_joiners else shape.missing.bit_count() - 1
-            if brackets > 0 and [frame.rank for frame in shape.frames[-brackets:]] != [_BRACKET] * brackets:
+            if (
+                brackets > 0
+                and [frame.rank for frame in shape.frames[-brackets:]] != [_BRACKET] * brackets
+                and not self.close(shape, next(self._closing_leaves(shape)))
+            ):
                 yield "OPEN"
 
 

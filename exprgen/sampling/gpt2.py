@@ -96,4 +96,4 @@ class Gpt2:
 
     def logits(self, hidden: torch.Tensor, tokens: np.ndarray | slice) -> torch.Tensor:
         """Only for the given tokens, and in float32: near -100, where GPT-2's logits lie, bfloat16 has steps of 0.5."""
-        return functional.layer_norm(hidden.float(), *self._final_norm) @ self._head[tokens].float().T
+        return (self._head[tokens].float() @ functional.layer_norm(hidden.float(), *self._final_norm).T).T
