@@ -5,7 +5,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from protocol import TASKS, varied_tasks
 from report import prepare_output, print_table, save_results
@@ -54,7 +53,6 @@ def main(arguments: Namespace) -> None:
         "plain, T=1": (_PLAIN, {}),
         "all four limits, T=1": (_LIMITED, {}),
         "unique, T=0.7": (_PLAIN, {"unique": True, "temperature": 0.7}),
-        "finite on [-1, 1], T=1": (_PLAIN, {"finite_on": dict.fromkeys(_PLAIN.vars, np.linspace(-1, 1, 101))}),
     }
     for name, (task, options) in runs.items():
         start = time.perf_counter()

@@ -62,7 +62,7 @@ def main(arguments: Namespace) -> None:
 
     from exprgen.checkpoints import Checkpoint
 
-    decoders = ["unconstrained"] + ([] if arguments.decoder == "unconstrained" else ["constrained", FINITE])
+    decoders = ["unconstrained"] + ([] if arguments.decoder == "unconstrained" else ["constrained"])
     if arguments.decoder in _PEER_NAMES:
         require_peer(arguments.decoder)
         decoders += ["generate", arguments.decoder]
@@ -74,14 +74,20 @@ def main(arguments: Namespace) -> None:
     for model in models:
         Checkpoint(model, arguments.envelope, arguments.notation)
 
+    plan = [(model, list(decoders)) for model in models]
+    if "constrained" in decoders:
+        plan[0][1].insert(2, FINITE)  # once is enough: a model that runs on needs many long draws
+
     results, samples = [], []
-    with tqdm(total=len(models) * len(decoders), disable=None if is_main() else True, unit="row", leave=False) as bar:
-        for model in models:
+    with tqdm(
+        total=sum(len(own) for _, own in plan), disable=None if is_main() else True, unit="row", leave=False
+    ) as bar:
+        for model, own in plan:
             generator = exprgen.load(
                 model, **{name: getattr(arguments, name) for name in ("device", "dtype", "envelope", "notation")}
             )
             generator.stream(tasks, arguments.n, seed=arguments.seed, **_settings(arguments))  # refuses bad settings
-            for decoder in decoders:
+            for decoder in own:
                 result, rows = _measure(generator, decoder, tasks, arguments)
                 results.append({"model": model, "decoder": decoder, **result})
                 samples += [{"model": model, "decoder": decoder, **row} for row in rows]

@@ -23,6 +23,7 @@ from exprgen.pretrained import pick_device, pick_dtype
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
 _LEAST_SECONDS, _MOST_REPEATS = 3, 15
+_MOST_IN_FLOAT32 = 1000
 
 
 class Work(NamedTuple):
@@ -106,7 +107,7 @@ def measure_ours(name: str, model: str, arguments: Namespace) -> list[dict[str, 
     runner: Any = generator.runner()
     results = []
     for label, work in workloads(arguments).items():
-        if name == OURS or work.n * len(work.tasks) <= arguments.peer_limit:
+        if name == OURS or work.n * len(work.tasks) <= _MOST_IN_FLOAT32:
             limit, before = product_limit(runner), runner.tokens_run
             result = timed(decode, generator, work, repeat=True)
             results.append(
@@ -215,7 +216,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[25, 50, 100], help="the rivals try each")
     parser.add_argument(
-        "--peer-limit", type=int, default=200, help="the most samples that a rival draws for one workload"
+        "--peer-limit", type=int, default=100, help="the most samples that a rival draws for one workload"
     )
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="the program, if not on PATH")
     parser.add_argument("--device")

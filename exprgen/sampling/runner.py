@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from exprgen.sampling.gpt2 import Gpt2, Step
 
-MAX_CACHE_BYTES = {"cpu": 2**30, "cuda": 8 * 2**30}
+MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
 _MAX_SLOTS = 2**17
 
 
