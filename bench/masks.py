@@ -25,7 +25,7 @@ from exprgen.errors import first_line
 from exprgen.expressions.narrowing import TaskGrammar, narrow
 
 _STEPS = 24
-_GIVE_UP_MICROSECONDS = 2e6  # for one row
+_GIVE_UP_MICROSECONDS = 50_000
 _WORDS = "name city total price order user item count value date status region amount label score note".split()  # noqa: SIM905
 
 
@@ -81,8 +81,8 @@ def replay(processor: Processor, rows: list[list[int]], width: int) -> list[floa
         start = time.perf_counter()
         masked = processor(ids[:, :step], scores)
         times.append((time.perf_counter() - start) / len(rows) * 1e6)
-        if sum(times) > _GIVE_UP_MICROSECONDS:
-            raise ValueError(f"stopped early, at {statistics.mean(times) / 1e3:.0f} ms a row")
+        if step == _STEPS // 2 and statistics.median(times) > _GIVE_UP_MICROSECONDS:
+            raise ValueError(f"stopped early, at {statistics.median(times) / 1e3:.0f} ms a row")
         if not masked.gather(1, ids[:, step, None]).isfinite().all() or masked.isfinite().all():
             raise ValueError("it masks a valid token, or nothing at all")
     return times
@@ -102,7 +102,7 @@ def compare(
             for size in sizes:
                 engine, width = make(generator.model, generator.tokenizer), generator.model.config.vocab_size
                 replay(
-                    engine.processor([engine.compile('start: "a"+')] * size), [[64]] * size, width
+                    engine.processor([engine.compile('start: "a"+')] * size), [[64] * 3] * size, width
                 )  # kernels compile here
                 start = time.perf_counter()
                 compiled = engine.compile(

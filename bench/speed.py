@@ -208,7 +208,7 @@ if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("--model", nargs="+", default=["exp-a"], help="GPT-2 adapters of any size")
     parser.add_argument(
-        "--sizes", nargs="+", type=int, default=[1, 200, 10_000], help="samples in all, over the protocol's tasks"
+        "--sizes", nargs="*", type=int, default=[1, 200, 10_000], help="samples in all, over the protocol's tasks"
     )
     parser.add_argument("--tasks", type=int, default=1000, help="different tasks for the last workload; 0 for none")
     parser.add_argument(

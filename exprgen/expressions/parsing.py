@@ -1,17 +1,21 @@
 """Text to trees, through the Lark grammars and never by evaluation."""
 
 import math
+import re
 from collections.abc import Callable, Collection
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from exprgen.errors import ExpressionError
 from exprgen.expressions.lark_files import check_notation, open_grammar, unqualified
-from exprgen.expressions.operators import BY_RULE, BY_SPELLING
+from exprgen.expressions.operators import BY_RULE, BY_SPELLING, FUNCTIONS
 from exprgen.expressions.tree import CONSTANT, OPERATOR_NODES, Expr, Node, constant_name
 
 MAX_FORMULA_LENGTH = 20_000
+
+_MAX_SHARED_LENGTH = 200
+_INTERCHANGEABLE = re.compile(rf"\b(x_[1-9][0-9]*\b|(?:{'|'.join(sorted(FUNCTIONS))})(?=\())")
 
 _Nodes = tuple[Node, ...]
 _PI = Node("number", "pi")
@@ -38,6 +42,31 @@ def parse_canonical(text: str, notation: str) -> Expr:
 
 
 def _read(parser: Lark, text: str) -> _Nodes:
+    """Formulas that differ only in their x_i and their functions share one pass through Lark."""
+    if len(text) <= _MAX_SHARED_LENGTH:
+        parts = _INTERCHANGEABLE.split(text)
+        words = parts[1::2]
+        parts[1::2] = ["x_1" if word[0] == "x" else "sin" for word in words]
+        shape, places = _shape(parser, "".join(parts))
+        if shape and len(places) == len(words):
+            nodes = list(shape)
+            for place, word in zip(places, words, strict=True):
+                nodes[place] = OPERATOR_NODES.get(word) or Node("variable", word)
+            return tuple(nodes)
+    return _parse(parser, text)
+
+
+@lru_cache(maxsize=2**17)
+def _shape(parser: Lark, text: str) -> tuple[_Nodes, tuple[int, ...]]:
+    """No nodes for a faulty text, so that the message comes from the user's own spelling."""
+    try:
+        nodes = _parse(parser, text)
+    except ExpressionError:
+        return (), ()
+    return nodes, tuple(place for place, node in enumerate(nodes) if node.name in ("x_1", "sin"))
+
+
+def _parse(parser: Lark, text: str) -> _Nodes:
     if len(text) > MAX_FORMULA_LENGTH:
         raise ExpressionError(f"the formula has {len(text):,} characters; the limit is {MAX_FORMULA_LENGTH:,}")
     try:

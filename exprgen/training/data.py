@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import islice
@@ -106,8 +107,12 @@ def _split(rows: list[Row], settings: TrainSettings) -> tuple[list[Row], list[Ro
     keys = {index: row.expr.key() for index, row in enumerate(rows) if is_held_out(row.expr)}
     if len(keys) in (0, len(rows)):  # too few expressions for the hash to part them
         keys = {index: row.expr.key() for index, row in enumerate(rows)}
-    held = set(islice(keys.values(), min(settings.eval_rows, max(1, len(rows) // 20))))
+    held, spare = set[str](), min(settings.eval_rows, max(1, len(rows) // 20))
+    for key, count in Counter(keys.values()).items():  # an expression takes all its rows along
+        if count <= spare or not held:
+            held.add(key)
+            spare -= count
     train = [row for index, row in enumerate(rows) if keys.get(index) not in held]
     if not train:
         raise DataError(f"{settings.data} has fewer than two different expressions: one to learn and one to hold out")
-    return train[: settings.rows], [rows[index] for index, key in keys.items() if key in held][: settings.eval_rows]
+    return train[: settings.rows], [rows[index] for index, key in keys.items() if key in held]

@@ -257,3 +257,10 @@ def test_superscripts_are_no_part_of_a_name():
 @pytest.mark.parametrize("one", ["x/x", "abs(sqrt(-x/x))"])
 def test_a_tower_whose_symbols_cancel_is_exported(one):
     assert "infty" in parse(f"x**exp(exp(exp(exp(exp({one})))))").latex()
+
+
+def test_formulas_of_one_shape_keep_their_own_symbols():
+    for text in ("cos(x_2)/x_10", "tanh(x_3)/x_3", "sin (x_2)/exp(x_1)", "sin*cos(x_4)", "asin(ax_2)**x_2y - x_7"):
+        assert [node.name for node in parse(text).nodes] == symbols(from_infix(text))
+    with pytest.raises(ExpressionError, match="column 11 of 'sqrt"):
+        parse("sqrt(x_12))")

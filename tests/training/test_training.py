@@ -192,6 +192,13 @@ def test_users_formulas_become_skeletons(settings, tmp_path):
     assert len(eval_rows) == 1 and not any(row.task.unlisted(row.expr) for row in train_rows + eval_rows)
 
 
+def test_every_row_is_learnt_or_held_out(settings, tmp_path):
+    (data := tmp_path / "formulas.txt").write_text("".join(f"{row.expr}\n" for row in ROWS) * 30)
+    learnt, held = training_rows(replace(settings, data=str(data)), lambda row: 0, 1024)
+    assert len(learnt) == settings.rows and not {row.expr for row in learnt} & {row.expr for row in held}
+    assert sum(map(len, training_rows(replace(settings, data=str(data), rows=None), lambda row: 0, 1024))) == 300
+
+
 def test_a_bad_row_stops_the_run_or_is_reported(settings, tiny_folder, tmp_path, capsys):
     (data := tmp_path / "formulas.txt").write_text("x + y\nx +\n\nx*y\n" + " + ".join(["x"] * 400) + "\n")
     command = [
