@@ -101,9 +101,8 @@ def compare(
         try:
             for size in sizes:
                 engine, width = make(generator.model, generator.tokenizer), generator.model.config.vocab_size
-                replay(
-                    engine.processor([engine.compile('start: "a"+')] * size), [[64] * 3] * size, width
-                )  # kernels compile here
+                warm_up = engine.processor([engine.compile('start: "a"+')] * size)  # kernels compile here
+                replay(warm_up, [[64] * 3] * size, width)
                 start = time.perf_counter()
                 compiled = engine.compile(
                     without_priorities(grammar) if name == "SQL" and engine_name != "exprgen" else grammar
