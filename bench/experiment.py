@@ -49,8 +49,8 @@ def causes(total: int) -> _Rows:
         )
         verdicts, texts = judge_all(generator, repeated(TASKS, n), outputs), generator.tokenizer.batch_decode(outputs)
         # Top-p would cut these rare openings off under either prompt.
-        openings = unconstrained(generator, TASKS, 5 * n, {**UNSHAPED, "max_new_tokens": 2}, suffix)
-        openings = [text.lstrip(' "') for text in generator.tokenizer.batch_decode(openings)]
+        first_tokens = unconstrained(generator, TASKS, 5 * n, {**UNSHAPED, "max_new_tokens": 2}, suffix)
+        openings = [text.lstrip(' "') for text in generator.tokenizer.batch_decode(first_tokens)]
         closing_token = generator.tokenizer.encode('"}')
         yield {
             "at": f"{model}, prompt + {suffix!r}",
