@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +21,9 @@ TASK = ["--vars", "x_1,x_2", "--ops", "-,*,sin"]
 def start(*words, **environment):
     command = [sys.executable, "-m", "exprgen", *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, text=True, **pipes)
+    # A test run in the background ignores Ctrl-C, and its children would inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, text=True, preexec_fn=heed_ctrl_c, **pipes)
 
 
 @pytest.fixture
