@@ -11,7 +11,8 @@ from report import prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.sampling.cache import Node, Slots
+from exprgen.sampling.cache import Slots
+from exprgen.sampling.prefixes import Prefixes
 
 _PLAIN = exprgen.Task(["x_1", "x_2", "x_3"], ["+", "-", "*", "/", "sin", "cos", "exp"])
 _LIMITED = exprgen.Task(
@@ -26,10 +27,10 @@ def divergence(generator: Any, tasks: list[exprgen.Task], n: int) -> float:
     for sample in generator.sample(tasks, n, seed=0):
         prompt = generator.tokenizer.encode(generator.prompt(sample.task))
         ids = torch.tensor([prompt + sample.token_ids[:-1]], device=generator.model.device)
-        slots, last, nodes = Slots(runner.capacity, ids.shape[1], keep_all=False), None, list[Node]()
-        for position, token in enumerate(ids[0].tolist()):
-            slots.admit(last := Node(last, token, position), nodes)
-        ours = runner.logits(slots.step(nodes, nodes[len(prompt) - 1 :]), slice(None))
+        tree = Prefixes()
+        slots = Slots(tree, runner.capacity, ids.shape[1], keep_all=False)
+        nodes, _ = slots.missing(tree.add_prompts(ids.tolist()))
+        ours = runner.logits(slots.admit(nodes, nodes[len(prompt) - 1 :]), slice(None))
         exact, processor = (
             generator.model(ids).logits[0, len(prompt) - 1 :].cpu(),
             generator.logits_processor(sample.task, 128),

@@ -80,7 +80,7 @@ def product_limit(runner: Any) -> float:
     ]
     for rows in (runner.batch_tokens // 2, runner.batch_tokens) * 4:
         narrow, wide = (
-            torch.randn(rows, gpt2.width * factor, device=gpt2.device).to(layers[0].operand_dtype) for factor in (1, 4)
+            layers[0].operand(torch.randn(rows, gpt2.width * factor, device=gpt2.device)) for factor in (1, 4)
         )
         start = time.perf_counter()
         for index, layer in enumerate(layers):

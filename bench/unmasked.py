@@ -11,8 +11,9 @@ from decoders import GenerateDecoder
 from exprgen import Generator, Task
 from exprgen.engine.automaton import Mask
 from exprgen.engine.vocabulary import Vocabulary
+from exprgen.sampling.attention import Step
 from exprgen.sampling.distribution import Request, Settings
-from exprgen.sampling.gpt2 import Step
+from exprgen.sampling.prefixes import Branches
 from exprgen.sampling.tree import TreeDrawer
 
 
@@ -38,9 +39,9 @@ class _NoGrammar:
 
 
 class _WideDrawer(TreeDrawer):
-    def _score(self, step: Step, branches: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-        tokens = branches[0].mask.tokens
-        logits = self._runner.logits(step, slice(len(tokens)))[: len(branches)]
+    def _score(self, step: Step, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+        tokens = branches.mask[0].tokens
+        logits = self._runner.logits(step, slice(len(tokens)))
         if top_k := self._settings.top_k:  # spares sorting the whole vocabulary
             tokens = logits.topk(min(top_k, len(tokens))).indices.unique().numpy()
             logits = logits[:, tokens]

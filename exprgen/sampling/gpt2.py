@@ -7,20 +7,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from exprgen.sampling.attention import BlockAttention, SparseAttention, Step
 from exprgen.sampling.linear import Int8Linear, Linear
 
 _PLAIN_LORA = re.compile(r"\.(c_attn|c_proj|c_fc)\.lora_[AB]\.\w+\.weight$")
-
-
-class Step(NamedTuple):
-    """T tokens in B blocks of Q. A block attends to the union of its tokens' ancestors: at most U slots."""
-
-    tokens: torch.Tensor  # [T]
-    positions: torch.Tensor  # [T]
-    slots: torch.Tensor  # [T], where their keys and values go
-    context: torch.Tensor  # [B, U] slots
-    visible: torch.Tensor  # [B, Q, U]
-    wanted: torch.Tensor  # the tokens whose logits are needed
 
 
 class _Block(NamedTuple):
@@ -47,8 +37,8 @@ class Gpt2:
     @torch.no_grad()
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         body = model.transformer
-        self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations and the cache
-        self.device, self.width, self._heads = model.device, model.config.n_embd, model.config.n_head
+        self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations
+        self.device, self.width, self.heads = model.device, model.config.n_embd, model.config.n_head
 
         def norm(layer: Any, dtype: torch.dtype = self.dtype) -> tuple:
             return layer.normalized_shape, layer.weight.to(dtype), layer.bias.to(dtype), layer.eps
@@ -72,22 +62,11 @@ class Gpt2:
         self._final_norm = norm(body.ln_f, torch.float32)
         self._words, self._places, self._head = body.wte.weight, body.wpe.weight, model.lm_head.weight
 
-    def hidden(self, step: Step, cache: torch.Tensor) -> torch.Tensor:
+    def hidden(self, step: Step, attend: SparseAttention | BlockAttention, cache: torch.Tensor) -> torch.Tensor:
         """[wanted, width]. `cache` is [layers, slots, 2 * width], and is written in place."""
-        blocks, queries, keys = step.visible.shape
-        bias = torch.where(step.visible, 0.0, -torch.inf).to(self.dtype).unsqueeze(1)
-        context = step.context.flatten()
-        gathered = cache.new_empty(blocks * keys, 2 * self.width)
-        key, value = gathered.view(blocks, keys, 2, self._heads, -1).permute(2, 0, 3, 1, 4)  # [B, heads, U, head width]
         state = (self._words[step.tokens] + self._places[step.positions]).to(self.dtype)
         for block, layer_cache in zip(self.blocks, cache, strict=True):
-            projected = block.attention_in(functional.layer_norm(state, *block.attention_norm))
-            layer_cache.index_copy_(0, step.slots, projected[:, self.width :])
-            torch.index_select(layer_cache, 0, context, out=gathered)
-            query = projected[:, : self.width].view(blocks, queries, self._heads, -1).transpose(1, 2)
-            mixed = (
-                functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).reshape(-1, self.width)
-            )
+            mixed = attend(block.attention_in(functional.layer_norm(state, *block.attention_norm)), layer_cache)
             if block is self.blocks[-1]:  # the other tokens have now left all that later ones need
                 state, mixed = state[step.wanted], mixed[step.wanted]
             state = block.attention_out.added_to(state, mixed)

@@ -6,6 +6,9 @@ from torch.nn import functional
 from exprgen.errors import SettingError
 from exprgen.pretrained import pick_dtype
 
+_TRAILER = 8  # bytes
+_POINTWISE = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation, groups
+
 
 def sampler_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
     """By default bfloat16 where it is native, and int8 on other x86 processors, which multiply it twice as fast."""
@@ -22,7 +25,6 @@ class Linear:
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor, dtype: torch.dtype, gelu: bool = False) -> None:
         """`weight` is [inputs, outputs], as GPT-2 stores it."""
         self._weight, self._bias, self._gelu = weight.to(dtype).T.contiguous(), bias.to(dtype), gelu
-        self.operand_dtype = dtype
         self._packed = weight.is_cpu and _onednn_computes(dtype)
         if self._packed:
             # Otherwise oneDNN reorders the whole matrix in every call, and float32 goes to MKL, which is slow on AMD.
@@ -30,6 +32,9 @@ class Linear:
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.product(inputs, self._gelu)
+
+    def operand(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs.to(self._bias.dtype)
 
     def product(self, inputs: torch.Tensor, gelu: bool = False) -> torch.Tensor:
         if self._packed:
@@ -45,32 +50,53 @@ class Linear:
 
 
 class Int8Linear:
-    """Takes and gives float32. Each token and each output has a scale of its own, which tames GPT-2's outliers."""
+    """Takes and gives float32. Each token and each output has a scale of its own, which tames GPT-2's outliers.
 
-    operand_dtype = torch.uint8
+    It runs as a 1x1 convolution, because on AVX2 oneDNN's int8 matrix product packs the weights again in every call.
+    """
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor, gelu: bool = False) -> None:
         # Seven bits for the weights: AVX2 adds pairs of products in 16 bits, and would saturate.
         self._scales = weight.abs().amax(0).div(63).clamp(min=1e-20)
         levels = weight.div(self._scales).round_()
-        self._weight = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8).T.contiguous(), [64, len(weight)])
-        self._zeros, self._gelu = torch.zeros(len(bias), dtype=torch.int64), gelu
-        self._offsets = torch.stack([levels.sum(0) * self._scales, bias])
+        kernel = functional.pad(levels.to(torch.int8).T, (0, _TRAILER))[:, :, None, None]
+        self._weight = torch.ops.onednn.qconv_prepack(
+            kernel, self._scales, 1.0, 0, *_POINTWISE, [1, kernel.shape[1], 1, 64]
+        )
+        self._zeros, self._sums = torch.zeros(len(bias), dtype=torch.int64), levels.sum(0) * self._scales
+        self._bias, self._gelu = bias.detach(), gelu
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        lowest = inputs.amin(1, keepdim=True)
-        inputs = inputs - lowest
-        step = inputs.amax(1, keepdim=True).div_(255.99).clamp_(min=1e-20)
-        outputs = self.product(inputs.div_(step).to(torch.uint8)).mul_(step)
-        # The cast rounded down, so a level stands for the middle of its step.
-        outputs.addmm_(functional.pad(lowest.add_(step, alpha=0.5), (0, 1), value=1.0), self._offsets)
+        levels = self.operand(inputs)
+        step, lowest = levels[:, -_TRAILER:].flatten().clone().view(torch.float32).view(-1, 2, 1).unbind(1)
+        outputs = self.product(levels)
+        torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(lowest, self._sums)
         # torch's tanh form is seven times slower, and differs by far less than the next layer's rounding.
         return functional.gelu(outputs) if self._gelu else outputs
 
+    def operand(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Each row in 256 levels, in one pass. Its step and lowest value trail it, and meet weights of zero."""
+        return torch.ops.quantized.embedding_bag_byte_prepack(inputs)
+
     def product(self, levels: torch.Tensor) -> torch.Tensor:
-        return torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, self._weight, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        image = levels[None, None].permute(0, 3, 1, 2)  # one row of pixels, with the channels last in memory
+        outputs = torch.ops.onednn.qconv_pointwise.default(
+            image,
+            1.0,
+            0,
+            self._weight,
+            self._scales,
+            self._zeros,
+            None,
+            *_POINTWISE,
+            1.0,
+            0,
+            torch.float32,
+            "none",
+            [],
+            "",
         )
+        return outputs[0, :, 0].T
 
     def added_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
         return self(inputs).add_(residual)

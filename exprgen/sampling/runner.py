@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from exprgen.sampling.gpt2 import Gpt2, Step
+from exprgen.sampling.attention import (
+    QUERIES_PER_BLOCK,
+    SLOTS_PER_TILE,
+    BlockAttention,
+    SparseAttention,
+    Step,
+    widest_union,
+)
+from exprgen.sampling.gpt2 import Gpt2
 
 MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
 _MAX_SLOTS = 2**17
@@ -17,14 +25,19 @@ class Runner:
     def __init__(self, model: Any, dtype: torch.dtype, fixed_shapes: bool = False) -> None:
         self.gpt2 = Gpt2(model, dtype)
         device, layers = self.gpt2.device, len(self.gpt2.blocks)
-        dtype, on_gpu = self.gpt2.dtype, device.type == "cuda"
+        on_gpu = device.type == "cuda"
+        self.in_blocks = fixed_shapes or device.type != "cpu"
         # A step costs about the same up to `free_tokens`, because it streams all the weights whatever it holds.
-        self.batch_tokens, self.free_tokens = (4096, 128) if on_gpu else (384, 16 if dtype == torch.float32 else 48)
+        self.batch_tokens, self.free_tokens = (4096, 128) if on_gpu else (384, 48 if dtype == torch.bfloat16 else 16)
+        # oneDNN builds a kernel for each number of rows, and keeps only so many.
+        self._row_multiple = 4 if dtype == torch.int8 else 16
         budget = (
             min(MAX_CACHE_BYTES["cuda"], torch.cuda.mem_get_info(device)[0] // 3) if on_gpu else MAX_CACHE_BYTES["cpu"]
         )
+        dtype = self.gpt2.dtype if self.in_blocks else torch.float32
         slot_bytes = layers * 2 * self.gpt2.width * dtype.itemsize
-        self.capacity = max(min(budget // slot_bytes, _MAX_SLOTS), 2 * (self.batch_tokens + model.config.n_positions))
+        slots = max(min(budget // slot_bytes, _MAX_SLOTS), 2 * (self.batch_tokens + model.config.n_positions))
+        self.capacity = _round_up(slots, SLOTS_PER_TILE)
         if device.type == "cpu":  # NumPy asks for huge pages, and memory counts only once it is touched
             memory = torch.from_numpy(np.zeros(self.capacity * slot_bytes, dtype=np.uint8))
         else:
@@ -38,22 +51,36 @@ class Runner:
     @torch.inference_mode()
     def logits(self, step: Step, tokens: np.ndarray | slice) -> torch.Tensor:
         """On the CPU, so that a step has this one wait for the device."""
-        self.tokens_run += int(step.slots.count_nonzero())
-        device = self.gpt2.device
-        if self._replays is None:
-            hidden = self.gpt2.hidden(Step(*(part.to(device) for part in step)), self._cache)
-        else:
-            hidden = self._replay(self._replays, _bucketed(step))
-        return self.gpt2.logits(hidden, tokens).cpu()
+        self.tokens_run += len(step.tokens)
+        return self.gpt2.logits(self._hidden(step)[: len(step.wanted)], tokens).cpu()
+
+    def _hidden(self, step: Step) -> torch.Tensor:
+        if self._replays is not None:
+            return self._replay(self._replays, step)
+        multiple = QUERIES_PER_BLOCK if self.in_blocks else self._row_multiple
+        rows, wanted = (_round_up(len(part), multiple) for part in (step.tokens, step.wanted))
+        step = _padded(step, rows, step.paths.shape[1], wanted)
+        if self.in_blocks:  # the fused kernels want the keys in multiples of 16
+            return self._run_blocks(self._on_device(step), _round_up(widest_union(step), 16))
+        return self.gpt2.hidden(step, SparseAttention(step, self.gpt2.heads, self._cache.shape[1]), self._cache)
+
+    def _run_blocks(self, step: Step, keys: int) -> torch.Tensor:
+        return self.gpt2.hidden(step, BlockAttention(step, self.gpt2.heads, keys, self._cache.dtype), self._cache)
 
     def _replay(self, replays: dict, step: Step) -> torch.Tensor:
-        if step.visible.shape not in replays:
-            held = Step(*(part.to(self.gpt2.device, copy=True) for part in step))
-            replays[step.visible.shape] = held, self._capture(lambda: self.gpt2.hidden(held, self._cache))
-        held, replay = replays[step.visible.shape]
+        rows, depth = map(_bucket, step.paths.shape)
+        step = _padded(step, rows, depth, rows)
+        keys = _bucket(widest_union(step))
+        if (rows, depth, keys) not in replays:
+            held = self._on_device(step)
+            replays[rows, depth, keys] = held, self._capture(lambda: self._run_blocks(held, keys))
+        held, replay = replays[rows, depth, keys]
         for buffer, part in zip(held, step, strict=True):
             buffer.copy_(part)
         return replay()
+
+    def _on_device(self, step: Step) -> Step:
+        return Step(*(part.to(self.gpt2.device) for part in step))
 
     def _capture(self, run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
         if self._graph_pool is None:
@@ -70,16 +97,17 @@ class Runner:
         return replay
 
 
-def _bucketed(step: Step) -> Step:
-    """Pads each dimension to a power of two, so that a few graphs serve every step."""
-    blocks, queries, keys = (1 << (size - 1).bit_length() for size in step.visible.shape)
+def _padded(step: Step, rows: int, depth: int, wanted: int) -> Step:
+    extra = rows - len(step.tokens)
+    tokens, positions, slots = (functional.pad(part, (0, extra)) for part in step[:3])
+    paths = functional.pad(step.paths, (0, depth - step.paths.shape[1], 0, extra))
+    return Step(tokens, positions, slots, paths, functional.pad(step.wanted, (0, wanted - len(step.wanted))))
 
-    def padded(part: torch.Tensor, *shape: int) -> torch.Tensor:
-        return functional.pad(
-            part, [side for size, now in zip(shape[::-1], part.shape[::-1], strict=True) for side in (0, size - now)]
-        )
 
-    tokens, positions, slots, wanted = (padded(part, blocks * queries) for part in (*step[:3], step.wanted))
-    visible = padded(step.visible, blocks, queries, keys)
-    visible[:, :, 0] |= ~visible.any(2)  # a query that sees nothing would put NaN in the padding slot
-    return Step(tokens, positions, slots, padded(step.context, blocks, keys), visible, wanted)
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _bucket(size: int) -> int:
+    """A power of two, so that a few graphs serve every step."""
+    return max(1 << (size - 1).bit_length(), QUERIES_PER_BLOCK)

@@ -2,29 +2,19 @@
 
 import heapq
 from collections.abc import Callable, Sequence
-from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from exprgen.engine.automaton import Mask
-from exprgen.sampling.cache import Node, Slots
+from exprgen.sampling.attention import Step
+from exprgen.sampling.cache import Slots
 from exprgen.sampling.distribution import Draw, Request, Settings, pick, tabulate
 from exprgen.sampling.frontier import Frontier
-from exprgen.sampling.gpt2 import Step
+from exprgen.sampling.prefixes import Branches, Prefixes
 from exprgen.sampling.runner import Runner
 
 _LEAST_GUESS = 0.03  # the chance of being needed below which a node is not run ahead
-
-
-class _Branch(NamedTuple):
-    """Draws that wait at a node for the model's scores."""
-
-    node: Node
-    mask: Mask | None  # None once the text has ended
-    request: int
-    draws: int
 
 
 class TreeDrawer:
@@ -33,11 +23,16 @@ class TreeDrawer:
     def __init__(
         self, runner: Runner, requests: Sequence[Request], settings: Settings, rng: np.random.Generator, fresh: bool
     ) -> None:
-        self._runner, self._requests, self._settings, self._rng = runner, requests, settings, rng
-        self._eos = requests[0].automaton.vocabulary.eos
-        self._longest = max(len(request.prompt) for request in requests) + settings.max_new_tokens
-        self._slots = Slots(runner.capacity, self._longest, keep_all=fresh)
-        self._prompts = _prompt_tree(requests)
+        self._runner, self._settings, self._rng = runner, settings, rng
+        prompts = [request.prompt for request in requests]
+        self._automata = np.fromiter((request.automaton for request in requests), object)
+        self._order = sorted(range(len(requests)), key=prompts.__getitem__)
+        self._is_eos = np.zeros(len(requests[0].automaton.vocabulary.pieces), dtype=bool)
+        self._is_eos[list(requests[0].automaton.vocabulary.eos)] = True
+        self._longest = max(map(len, prompts)) + settings.max_new_tokens
+        self._tree = Prefixes()
+        self._roots = self._tree.add_prompts(prompts)
+        self._slots = Slots(self._tree, runner.capacity, self._longest, keep_all=fresh)
         self._frontiers: dict[int, Frontier] | None = {} if fresh else None
         self._habits: dict[tuple[Mask, int] | Mask, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -46,148 +41,135 @@ class TreeDrawer:
         if self._runner.user is not self._slots:  # another stream has used the cache since our last call
             self._slots.forget()
             self._runner.user = self._slots
-        order = sorted(range(len(counts)), key=lambda index: self._requests[index].prompt)
-        branches = [branch for index in order if counts[index] for branch in self._roots(index, counts[index])]
-        results: list[list[Draw]] = [[] for _ in counts]
-        waiting: list[_Branch] = []
+        if self._frontiers is None:  # of the last call's tree, only the prompts are of use
+            self._slots.forget(self._roots[0])
+            self._tree.size = self._roots[-1] + 1
+        waiting = Branches.joined(self._start(index, counts[index]) for index in self._order)
+        finished = []
         while True:
-            ended = [branch for branch in branches if branch.mask is None]
-            for branch in ended:
-                results[branch.request] += [self._draw_at(branch)] * branch.draws
-            progress(sum(branch.draws for branch in ended))
-            waiting += [branch for branch in branches if branch.mask is not None]
-            if not waiting:
-                return [[draws[index] for index in self._rng.permutation(len(draws)).tolist()] for draws in results]
-            branches = self._step(waiting)
+            going = waiting.mask.astype(bool)
+            finished.append(waiting[~going])
+            progress(int(finished[-1].draws.sum()))
+            if not going.any():
+                return self._results(Branches.joined(finished))
+            waiting = self._step(waiting[going])
 
-    def _roots(self, index: int, draws: int) -> list[_Branch]:
-        if self._frontiers is not None and index in self._frontiers:
-            return sorted(
-                (self._child(index, *taken) for taken in self._frontiers[index].take(draws, self._rng)),
-                key=self._draw_at,
-            )
-        if self._frontiers is not None:
+    def _start(self, index: int, draws: int) -> Branches:
+        if draws and self._frontiers is not None:
+            if index in self._frontiers:
+                taken = self._extend(*self._frontiers[index].take(draws, self._rng))
+                texts = self._tree.spell(taken.node, self._roots[taken.request])
+                return taken[sorted(range(len(texts)), key=texts.__getitem__)]
             self._frontiers[index] = Frontier()
-        prompt, automaton = self._requests[index]
-        root = Node(self._prompts[index], prompt[-1], len(prompt) - 1, state=automaton.start)
-        return [_Branch(root, automaton.allowed(root.state, self._settings.max_new_tokens), index, draws)]
+        automaton = self._automata[index]
+        mask = automaton.allowed(automaton.start, self._settings.max_new_tokens)
+        state, mask = np.array([[automaton.start], [mask]], dtype=object)
+        return Branches(self._roots[[index]], np.array([index]), state, mask, np.zeros(1), np.array([draws]))[:draws]
 
-    def _step(self, waiting: list[_Branch]) -> list[_Branch]:
+    def _step(self, waiting: Branches) -> Branches:
         """One forward pass. The newest branches go first, which bounds the cache; older ones refill the batch."""
-        runner = self._runner
-        self._slots.reserve(runner.batch_tokens + self._longest, (branch.node for branch in waiting))
-        nodes: list[Node] = []
-        batch: list[_Branch] = []
-        while waiting and len(nodes) < runner.batch_tokens - 1:  # a branch often brings two tokens
-            batch.append(waiting.pop())
-            self._slots.admit(batch[-1].node, nodes)
-        ahead = self._run_ahead(batch, nodes)
-        scored = batch + list(ahead.values())
-        tokens, log_probs = self._score(self._slots.step(nodes, [branch.node for branch in scored]), scored)
+        runner, slots = self._runner, self._slots
+        slots.reserve(runner.batch_tokens + self._longest, waiting.node)
+        nodes, rows = slots.missing(waiting.node[: runner.batch_tokens])
+        count = max(1, rows[runner.batch_tokens]) if len(nodes) > runner.batch_tokens else rows[-1] + 1
+        nodes = nodes[rows < count]
+        scored, ahead = self._run_ahead(waiting[:count], runner.free_tokens - len(nodes))
+        if ahead:
+            nodes, _ = slots.missing(scored.node)
+        tokens, log_probs = self._score(slots.admit(nodes, scored.node), scored)
 
-        row_of = {branch.node: row for row, branch in enumerate(scored)}
-        children: list[_Branch] = []
-        while batch:
-            forks, batch = self._fork(batch, tokens, log_probs[[row_of[branch.node] for branch in batch]]), []
-            for parent, token, logprob, draws in forks:
-                if guessed := ahead.get((parent.node, token)):
-                    guessed.node.logprob = logprob
-                    batch.append(guessed._replace(draws=draws))
-                else:
-                    children.append(self._child(parent.request, parent.node, token, logprob, draws))
-        return children[::-1]
+        forks, rows = [], np.arange(count)
+        while len(rows):
+            branches, drawn = self._fork(scored[rows], tokens, log_probs[rows])
+            rows = rows[:0]
+            if ahead:
+                rows = np.array([ahead.get(key, 0) for key in zip(branches.node.tolist(), drawn.tolist(), strict=True)])
+                hits, rows, branches, drawn = branches[rows > 0], rows[rows > 0], branches[rows == 0], drawn[rows == 0]
+                scored.logprob[rows], scored.draws[rows] = hits.logprob, hits.draws
+            forks.append((branches, drawn))
+        parents, drawn_parts = zip(*forks, strict=True)
+        return Branches.joined([self._extend(Branches.joined(parents), np.concatenate(drawn_parts)), waiting[count:]])
 
-    def _score(self, step: Step, branches: Sequence[_Branch]) -> tuple[np.ndarray, np.ndarray]:
+    def _score(self, step: Step, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
         """The tokens that any of the branches allows, and each branch's log-probabilities over them."""
-        masks = [branch.mask for branch in branches if branch.mask]
+        masks = branches.mask.tolist()
         tokens, allowed = tabulate(masks)
-        logits = self._runner.logits(step, tokens)[: len(branches)]
-        log_probs = self._settings.log_probs(logits, torch.from_numpy(allowed)).numpy()
-        if len(step.tokens) < self._runner.batch_tokens // 2:
-            for mask, branch, row in zip(masks, branches, log_probs, strict=True):
-                self._habits[mask] = self._habits[mask, branch.node.token] = tokens, row
+        log_probs = self._settings.log_probs(self._runner.logits(step, tokens), torch.from_numpy(allowed)).numpy()
+        if len(step.tokens) < 4 * self._runner.free_tokens:
+            for mask, last, row in zip(masks, self._tree.token[branches.node].tolist(), log_probs, strict=True):
+                self._habits[mask] = self._habits[mask, last] = tokens, row
         return tokens, log_probs
 
-    def _fork(
-        self, batch: list[_Branch], tokens: np.ndarray, log_probs: np.ndarray
-    ) -> list[tuple[_Branch, int, float, int]]:
-        owners = np.arange(len(batch)).repeat([branch.draws for branch in batch])
+    def _fork(self, batch: Branches, tokens: np.ndarray, log_probs: np.ndarray) -> tuple[Branches, np.ndarray]:
+        """Splits each branch by the token that its draws pick."""
+        owners = np.arange(len(batch)).repeat(batch.draws)
         taken, draws = np.unique(owners * len(tokens) + pick(log_probs, owners, self._rng), return_counts=True)
         rows, columns = np.divmod(taken, len(tokens))
-        totals = np.array([branch.node.logprob for branch in batch])[rows] + log_probs[rows, columns]
+        forks = batch[rows]
+        forks.logprob, forks.draws = forks.logprob + log_probs[rows, columns], draws
         if self._frontiers is not None:
             log_probs[rows, columns] = -np.inf
-            requests = np.array([branch.request for branch in batch])
-            for index in np.unique(requests).tolist():
-                self._frontiers[index].add(
-                    [branch.node for branch in batch if branch.request == index], tokens, log_probs[requests == index]
-                )
-        return list(
-            zip(
-                [batch[row] for row in rows.tolist()],
-                tokens[columns].tolist(),
-                totals.tolist(),
-                draws.tolist(),
-                strict=True,
+            for index in np.unique(batch.request).tolist():
+                self._frontiers[index].add(batch[batch.request == index], tokens, log_probs[batch.request == index])
+        return forks, tokens[columns]
+
+    def _extend(self, branches: Branches, tokens: np.ndarray) -> Branches:
+        """Appends, in place, each branch's token and every token that the grammar then leaves no choice about."""
+        tree, rows = self._tree, np.arange(len(branches))
+        last_positions = tree.position[self._roots[branches.request]] + self._settings.max_new_tokens
+        while len(rows):
+            branches.node[rows], branches.mask[rows] = tree.add(branches.node[rows], tokens), None
+            rows, tokens = rows[~self._is_eos[tokens]], tokens[~self._is_eos[tokens]]
+            automata = self._automata[branches.request[rows]].tolist()
+            moves = zip(automata, branches.state[rows].tolist(), tokens.tolist(), strict=True)
+            states = [automaton.advance(state, token) for automaton, state, token in moves]
+            budgets = zip(
+                automata, states, (last_positions[rows] - tree.position[branches.node[rows]]).tolist(), strict=True
             )
-        )
+            masks = [automaton.allowed(state, remaining) for automaton, state, remaining in budgets]
+            branches.state[rows], branches.mask[rows] = np.fromiter(states, object), np.fromiter(masks, object)
+            tokens = np.array([-1 if mask.only is None else mask.only for mask in masks], dtype=int)
+            rows, tokens = rows[tokens >= 0], tokens[tokens >= 0]
+        return branches
 
-    def _child(self, index: int, node: Node, token: int | None, logprob: float, draws: int) -> _Branch:
-        """Appends `token` and every token that the grammar then leaves no choice about."""
-        prompt, automaton = self._requests[index]
-        last_position = len(prompt) - 1 + self._settings.max_new_tokens
-        mask = None
-        while token is not None:
-            if token in self._eos:
-                return _Branch(Node(node, token, node.position + 1, 0, None, logprob), None, index, draws)
-            node = Node(node, token, node.position + 1, 0, automaton.advance(node.state, token), logprob)
-            mask = automaton.allowed(node.state, last_position - node.position)
-            token = mask.only
-        return _Branch(node, mask, index, draws)
+    def _run_ahead(self, batch: Branches, room: int) -> tuple[Branches, dict[tuple[int, int], int]]:
+        """Fills a small step with the likeliest next nodes. A draw that reaches one goes on without another pass.
 
-    def _run_ahead(self, batch: list[_Branch], nodes: list[Node]) -> dict[tuple[Node, int], _Branch]:
-        """Fills a small step with the likeliest next nodes. A draw that reaches one goes on without another pass."""
-        ahead: dict[tuple[Node, int], _Branch] = {}
-        guesses: list[tuple[float, int, _Branch, int]] = []
-        serial = count()
+        Returns the batch and those nodes, and the row that each pair of a node and a token leads to.
+        """
+        ahead: dict[tuple[int, int], int] = {}
+        guesses: list[tuple[float, int, int]] = []  # minus the chance, the parent's row, the token
+        tree, new, chances = self._tree, batch, np.ones(len(batch))
+        while room > 1:
+            news = zip(new.mask.tolist(), tree.token[new.node].tolist(), chances.tolist(), strict=True)
+            for row, (mask, last, chance) in enumerate(news, len(batch) - len(new)):
+                for share, token in self._likely(mask, last, _LEAST_GUESS / chance):
+                    heapq.heappush(guesses, (-chance * share, row, token))
+            best = [heapq.heappop(guesses) for _ in range(min(len(guesses), -(-room // 6)))]
+            if not best:
+                break
+            chances, rows, tokens = map(np.array, zip(*best, strict=True))
+            new = self._extend(batch[rows], tokens)
+            lengths = (tree.position[new.node] - tree.position[batch.node[rows]]) * new.mask.astype(bool)
+            kept = (lengths > 0) & (lengths.cumsum() <= room)
+            keys = zip(batch.node[rows[kept]].tolist(), tokens[kept].tolist(), strict=True)
+            ahead.update((key, row) for row, key in enumerate(keys, len(batch)))
+            new, chances, room = new[kept], -chances[kept], room - lengths.sum()
+            batch = Branches.joined([batch, new])
+        return batch, ahead
 
-        def guess(branch: _Branch, chance: float) -> None:
-            assert branch.mask is not None
-            habit = self._habits.get((branch.mask, branch.node.token)) or self._habits.get(branch.mask)
-            tokens = habit[0] if habit else branch.mask.tokens
-            chances = chance * np.exp(habit[1]) if habit else np.full(len(tokens), chance / len(tokens))
-            for column in np.flatnonzero(chances > _LEAST_GUESS).tolist():
-                heapq.heappush(guesses, (-chances.item(column), next(serial), branch, tokens.item(column)))
+    def _likely(self, mask: Mask, last: int, least: float) -> list[tuple[float, int]]:
+        """Guesses from what followed this mask, and if possible this token, the last time."""
+        habit = self._habits.get((mask, last)) or self._habits.get(mask)
+        tokens = habit[0] if habit else mask.tokens
+        shares = np.exp(habit[1]) if habit else np.full(len(tokens), 1 / len(tokens))
+        return list(zip(shares[shares > least].tolist(), tokens[shares > least].tolist(), strict=True))
 
-        if len(nodes) + len(batch) < self._runner.free_tokens:
-            for branch in batch:
-                guess(branch, 1.0)
-        while guesses and len(nodes) < self._runner.free_tokens - 1:
-            chance, _, parent, token = heapq.heappop(guesses)
-            child = self._child(parent.request, parent.node, token, 0.0, 0)
-            if child.mask is not None:
-                ahead[parent.node, token] = child
-                self._slots.admit(child.node, nodes)
-                guess(child, -chance)
-        return ahead
-
-    def _draw_at(self, branch: _Branch) -> Draw:
-        tokens, node = [], branch.node
-        for _ in range(node.position + 1 - len(self._requests[branch.request].prompt)):
-            tokens.append(node.token)
-            node = node.parent  # type: ignore[assignment]
-        return Draw(tuple(tokens[::-1]), branch.node.logprob)
-
-
-def _prompt_tree(requests: Sequence[Request]) -> list[Node | None]:
-    """For each request, the node of its prompt's last token but one."""
-    nodes: dict[tuple[Node | None, int], Node] = {}
-    ends = []
-    for prompt, _ in requests:
-        node = None
-        for position, token in enumerate(prompt[:-1]):
-            if (node, token) not in nodes:
-                nodes[node, token] = Node(node, token, position)
-            node = nodes[node, token]
-        ends.append(node)
-    return ends
+    def _results(self, ended: Branches) -> list[list[Draw]]:
+        texts = self._tree.spell(ended.node, self._roots[ended.request])
+        distinct = list(map(Draw, texts, ended.logprob.tolist()))
+        rows = self._rng.permutation(np.arange(len(ended)).repeat(ended.draws))
+        results: list[list[Draw]] = [[] for _ in self._roots]
+        for index, row in zip(ended.request[rows].tolist(), rows.tolist(), strict=True):
+            results[index].append(distinct[row])
+        return results
