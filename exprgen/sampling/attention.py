@@ -1,6 +1,5 @@
 """Attention over a tree: each token reads the cache slots of its own ancestors. One kernel for each kind of device."""
 
-import math
 import warnings
 from typing import NamedTuple
 
@@ -29,7 +28,6 @@ class SparseAttention:
 
     def __init__(self, step: Step, heads: int, capacity: int) -> None:
         count, depth = step.paths.shape
-        self._heads = heads
         self._tiles, self._in_tile = step.slots // SLOTS_PER_TILE, step.slots % SLOTS_PER_TILE
         places = (torch.arange(depth) <= step.positions[:, None]).flatten().nonzero().flatten()
         slots = step.paths.flatten()[places]
@@ -48,13 +46,13 @@ class SparseAttention:
         self._scores = torch.full((heads, count, depth), -torch.inf)
 
     def __call__(self, projected: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
-        heads, count = self._heads, len(projected)
+        heads, count, _ = self._scores.shape
         parts = projected.float().view(count, 3 * heads, -1)
         size = parts.shape[2]
         cache.view(-1, 2 * heads, SLOTS_PER_TILE, size)[self._tiles, :, self._in_tile] = parts[:, heads:]
         rows, queries = cache.view(-1, size), parts[:, :heads].transpose(0, 1).reshape(-1, size)
-        scores = torch.sparse.sampled_addmm(self._pairs, queries, rows.T, alpha=1 / math.sqrt(size)).values()
-        self._scores.view(heads, -1).scatter_(1, self._places, scores.view(heads, -1))
+        torch.sparse.sampled_addmm(self._pairs, queries, rows.T, beta=0, alpha=size**-0.5, out=self._pairs)
+        self._scores.view(heads, -1).scatter_(1, self._places, self._pairs.values().view(heads, -1))
         weights = self._scores.softmax(2).view(heads, -1).gather(1, self._places).flatten()
         mixed = functional.embedding_bag(
             self._keys,

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from exprgen.errors import ModelError
 from exprgen.sampling.attention import BlockAttention, SparseAttention, Step
 from exprgen.sampling.linear import Int8Linear, Linear
 
@@ -27,6 +28,7 @@ def is_plain_gpt2(model: Any) -> bool:
     return (
         config.model_type == "gpt2"
         and config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
+        and config.n_embd % 4 == 0
         and config.scale_attn_weights
         and not config.scale_attn_by_inverse_layer_idx
         and all(_PLAIN_LORA.search(name) for name, _ in model.named_parameters() if ".default" in name)
@@ -37,6 +39,8 @@ class Gpt2:
     @torch.no_grad()
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         body = model.transformer
+        if not all(parameter.sum(dtype=torch.float32).isfinite() for parameter in body.h.parameters()):
+            raise ModelError("the model's weights are not finite")  # int8 would round a NaN to some number
         self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations
         self.device, self.width, self.heads = model.device, model.config.n_embd, model.config.n_head
 

@@ -68,8 +68,8 @@ class Int8Linear:
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         levels = self.operand(inputs)
-        step, lowest = levels[:, -_TRAILER:].flatten().clone().view(torch.float32).view(-1, 2, 1).unbind(1)
-        outputs = self.product(levels)
+        outputs, words = self.product(levels), levels.view(torch.float32)
+        step, lowest = words[:, -2:-1], words[:, -1:]
         torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(lowest, self._sums)
         # torch's tanh form is seven times slower, and differs by far less than the next layer's rounding.
         return functional.gelu(outputs) if self._gelu else outputs
@@ -79,24 +79,10 @@ class Int8Linear:
         return torch.ops.quantized.embedding_bag_byte_prepack(inputs)
 
     def product(self, levels: torch.Tensor) -> torch.Tensor:
-        image = levels[None, None].permute(0, 3, 1, 2)  # one row of pixels, with the channels last in memory
-        outputs = torch.ops.onednn.qconv_pointwise.default(
-            image,
-            1.0,
-            0,
-            self._weight,
-            self._scales,
-            self._zeros,
-            None,
-            *_POINTWISE,
-            1.0,
-            0,
-            torch.float32,
-            "none",
-            [],
-            "",
-        )
-        return outputs[0, :, 0].T
+        image = levels.view(1, 1, *levels.shape).permute(0, 3, 1, 2)  # one row of pixels, channels last in memory
+        operands = image, 1.0, 0, self._weight, self._scales, self._zeros, None
+        outputs = torch.ops.onednn.qconv_pointwise(*operands, *_POINTWISE, 1.0, 0, torch.float32, "none", [], "")
+        return outputs.view(-1, levels.shape[0]).T
 
     def added_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
         return self(inputs).add_(residual)
