@@ -1,4 +1,4 @@
-"""What the sampler's options cost: the default precision in accuracy, and limits and uniqueness in time."""
+"""What the sampler's options cost: its precisions in accuracy, and limits and uniqueness in time."""
 
 import time
 from argparse import Namespace
@@ -21,10 +21,10 @@ _LIMITED = exprgen.Task(
 
 
 @torch.inference_mode()
-def divergence(generator: Any, tasks: list[exprgen.Task], n: int) -> float:
+def divergence(generator: Any, samples: list[exprgen.Sample]) -> float:
     """Nats a token, from the float32 transformers model with the processor to our forward pass, along sampled texts."""
     runner, total, count = generator.runner(), 0.0, 0
-    for sample in generator.sample(tasks, n, seed=0):
+    for sample in samples:
         prompt = generator.tokenizer.encode(generator.prompt(sample.task))
         ids = torch.tensor([prompt + sample.token_ids[:-1]], device=generator.model.device)
         tree = Prefixes()
@@ -45,8 +45,17 @@ def divergence(generator: Any, tasks: list[exprgen.Task], n: int) -> float:
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
     generator = exprgen.load(arguments.model, device=arguments.device)
-    results: dict[str, Any] = {"kl_nats_per_token": divergence(generator, TASKS + varied_tasks(12), 3)}
-    print(f"KL divergence of {generator.dtype} from float32: {results['kl_nats_per_token']:.5f} nats a token\n")
+    samples = generator.sample(TASKS + varied_tasks(12), 3, seed=0)
+    halved = exprgen.Generator(generator.model, generator.tokenizer, generator.format, torch.bfloat16)
+    results: dict[str, Any] = {
+        "kl_nats_per_token": divergence(generator, samples),
+        "bfloat16_kl_nats_per_token": divergence(halved, samples),
+    }
+    del halved
+    print_table(
+        ["precision", "KL from float32, nats a token"],
+        zip([f"default ({generator.dtype})", "bfloat16"], map("{:.5f}".format, results.values()), strict=True),
+    )
     if arguments.kl_only:
         save_results(arguments, results, "options")
         return

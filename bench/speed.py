@@ -216,7 +216,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[25, 50, 100], help="the rivals try each")
     parser.add_argument(
-        "--peer-limit", type=int, default=100, help="the most samples that a rival draws for one workload"
+        "--peer-limit", type=int, default=200, help="the most samples that a rival draws for one workload"
     )
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="the program, if not on PATH")
     parser.add_argument("--device")

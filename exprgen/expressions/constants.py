@@ -81,7 +81,7 @@ class Problem:
         return constants if self.error(constants) <= self.error(start) else start
 
     def _screen(self, starts: np.ndarray) -> np.ndarray:
-        """Tries many values of the other constants at once, solving exactly for those that enter linearly."""
+        """Tries many values of the other constants at once, with least squares for those that enter linearly."""
         linear = self._linear
         if starts.shape[1] == 1:
             return starts[:, 0]

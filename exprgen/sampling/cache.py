@@ -15,10 +15,10 @@ class Slots:
     def __init__(self, tree: Prefixes, capacity: int, longest: int, keep_all: bool) -> None:
         self._tree, self._capacity = tree, capacity
         # Reusing a few slots is cheaper than touching fresh memory, unless finished prefixes will be needed again.
-        self._limit = capacity if keep_all else min(capacity, _FIRST_LIMIT)
-        self._paths = np.zeros((capacity, longest), dtype=np.int32)  # for each slot, those of its ancestors and its own
-        self._owners = np.full(capacity, ROOT, dtype=np.int32)
-        self._free = np.arange(1, self._limit)
+        limit = capacity if keep_all else min(capacity, _FIRST_LIMIT)
+        self._paths = np.zeros((limit, longest), dtype=np.int32)  # for each slot, those of its ancestors and its own
+        self._owners = np.full(limit, ROOT, dtype=np.int32)
+        self._free = np.arange(1, limit)
 
     def reserve(self, count: int, waiting: np.ndarray) -> None:
         """Free `count` slots, keeping what the waiting nodes build on if it fits. What is dropped is computed again."""
@@ -26,11 +26,13 @@ class Slots:
             return
         while (lacking := self._lacks_slot(waiting)).any():
             waiting = np.where(lacking, self._tree.parent[waiting], waiting)
-        needed = np.zeros(self._capacity, dtype=bool)
+        needed = np.zeros(len(self._owners), dtype=bool)
         needed[self._paths[self._tree.slot[waiting], : self._tree.position[waiting].max() + 1]] = True
         wanted = int(needed.sum()) + count
-        self._limit = max(self._limit, min(self._capacity, wanted * 3 // 2))
-        self._keep(needed & (wanted < self._limit))
+        if (more := min(self._capacity, wanted * 3 // 2) - len(needed)) > 0:
+            self._paths = np.pad(self._paths, ((0, more), (0, 0)))
+            self._owners, needed = np.pad(self._owners, (0, more)), np.pad(needed, (0, more))
+        self._keep(needed & (wanted < len(needed)))
 
     def forget(self, first_node: int = ROOT) -> None:
         """Free the slots of this node and of all later ones."""
@@ -67,6 +69,6 @@ class Slots:
         return (self._tree.slot[nodes] == 0) & (nodes != ROOT)
 
     def _keep(self, needed: np.ndarray) -> None:
-        self._free = np.flatnonzero(~needed[1 : self._limit]) + 1
+        self._free = np.flatnonzero(~needed[1:]) + 1
         self._tree.slot[self._owners[self._free]] = 0
         self._owners[self._free] = ROOT

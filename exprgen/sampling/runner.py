@@ -18,6 +18,7 @@ from exprgen.sampling.attention import (
 from exprgen.sampling.gpt2 import Gpt2
 
 MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
+GPU_STEP_SIZES = 4096, 128  # batch_tokens and free_tokens
 _MAX_SLOTS = 2**17
 
 
@@ -28,7 +29,8 @@ class Runner:
         on_gpu = device.type == "cuda"
         self.in_blocks = fixed_shapes or device.type != "cpu"
         # A step costs about the same up to `free_tokens`, because it streams all the weights whatever it holds.
-        self.batch_tokens, self.free_tokens = (4096, 128) if on_gpu else (384, 48 if dtype == torch.bfloat16 else 16)
+        cpu_step_sizes = 384, 48 if dtype == torch.bfloat16 else 16
+        self.batch_tokens, self.free_tokens = GPU_STEP_SIZES if on_gpu else cpu_step_sizes
         # oneDNN builds a kernel for each number of rows, and keeps only so many.
         self._row_multiple = 4 if dtype == torch.int8 else 16
         budget = (

@@ -15,13 +15,14 @@ from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper,
 
 import exprgen
 from exprgen import Generator, ShortfallWarning, Task
-from exprgen.errors import BudgetError, ExprgenError
+from exprgen.errors import BudgetError, ExprgenError, ModelError
 from exprgen.expressions.envelopes import Format
 from exprgen.sampling.linear import Int8Linear
 
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 SMALL = Task(["x_1"], ["*", "-"])
 WARPED = {"temperature": 0.7, "top_k": 4, "top_p": 0.9}
+needs_avx2 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
 
 
 @torch.no_grad()
@@ -72,7 +73,7 @@ def test_frequencies_match_the_enumerated_distribution(tiny, options):
 
 
 @pytest.mark.parametrize("options", [{}, WARPED])
-@pytest.mark.parametrize("kind", ["tree", "small cache", "fixed shapes", "llama"])
+@pytest.mark.parametrize("kind", ["tree", "small cache", "blocks", "fixed shapes", "llama"])
 def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tiny_model, tokenizer):
     generator = (
         tiny_llama(tokenizer)
@@ -81,6 +82,8 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
     )
     if kind == "small cache":
         generator.runner().capacity, generator.runner().batch_tokens = 200, 32
+    if kind == "blocks":
+        generator.runner().in_blocks = True
     tasks = [TASK, Task(["a", "b", "c"], ["/", "exp"], max_nodes=7), TASK]
     samples = generator.sample(tasks, 12 if kind == "llama" else 60, seed=1, max_new_tokens=20, **options)
     assert [sample.task for sample in samples] == [task for task in tasks for _ in range(len(samples) // 3)]
@@ -92,15 +95,40 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
         )
 
 
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
-def test_int8_products_neither_saturate_nor_mix_rows():
+@needs_avx2
+@pytest.mark.parametrize("rows", [1, 5, 200])
+def test_int8_products_neither_saturate_nor_mix_rows(rows):
     torch.manual_seed(0)
-    weight, bias, inputs = torch.randn(256, 32), torch.randn(32), torch.randn(5, 256)
+    weight, bias, inputs = torch.randn(256, 32), torch.randn(32), torch.randn(200, 256)
     weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
     inputs[2] *= 1000
-    expected = inputs @ weight + bias
-    errors = (Int8Linear(weight, bias)(inputs) - expected).norm(dim=1) / expected.norm(dim=1)
+    expected = inputs[:rows] @ weight + bias
+    errors = (Int8Linear(weight, bias)(inputs[:rows]) - expected).norm(dim=1) / expected.norm(dim=1)
     assert errors.max() < 0.03
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.int8, marks=needs_avx2)], ids=str)
+def test_a_damaged_weight_is_refused(dtype, tokenizer):
+    model = tiny_gpt2().requires_grad_(False)
+    model.transformer.h[0].mlp.c_fc.weight[1, 2] = torch.nan
+    with pytest.raises(ModelError, match="not finite"):
+        Generator(model, tokenizer, Format(), dtype).sample(TASK, max_new_tokens=8)
+
+
+@pytest.mark.parametrize("cuda_graphs", [False, True])
+def test_bfloat16_stays_close_in_both_kinds_of_attention(cuda_graphs, tiny, tiny_model, tokenizer):
+    halved = Generator(tiny_model, tokenizer, Format(), torch.bfloat16, cuda_graphs=cuda_graphs)
+    assert 0 < divergence(halved, tiny.sample(TASK, 3, seed=0, max_new_tokens=20)) < 0.01
+
+
+def test_the_cache_grows_past_its_first_size_and_runs_nothing_twice(tiny_model, tokenizer, monkeypatch):
+    monkeypatch.setattr("exprgen.sampling.cache._FIRST_LIMIT", 64)
+    generator = Generator(tiny_model, tokenizer, Format())
+    generator.runner().batch_tokens, generator.runner().free_tokens = 32, 0
+    samples = generator.sample(TASK, 100, seed=0, max_new_tokens=20)
+    assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
+    prefixes = {tuple(sample.token_ids[:end]) for sample in samples for end in range(1, len(sample.token_ids))}
+    assert generator.runner().tokens_run <= len(prefixes) + len(tokenizer.encode(generator.prompt(TASK)))
 
 
 def test_the_seed_decides(tiny):
@@ -109,9 +137,10 @@ def test_the_seed_decides(tiny):
     assert first == tiny.sample(TASK, 50, seed=3, max_new_tokens=24)
 
 
-def test_streams_can_be_interleaved(tiny, monkeypatch):
+@pytest.mark.parametrize("unique", [False, True])
+def test_streams_can_be_interleaved(tiny, monkeypatch, unique):
     monkeypatch.setattr("exprgen.generator.DRAWS_PER_ROUND", 10)
-    streams = [tiny.stream(task, 40, seed=0, max_new_tokens=16, unique=True) for task in (TASK, SMALL)]
+    streams = [tiny.stream(task, 40, seed=0, max_new_tokens=16, unique=unique) for task in (TASK, SMALL)]
     samples = [sample for pair in zip(*streams, strict=True) for sample in pair]
     assert tiny.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
     assert len(list(islice(tiny.stream(SMALL, 10**12, max_new_tokens=8), 25))) == 25
@@ -203,7 +232,7 @@ def test_real_gpt2_in_its_default_precision(real):
     samples = real.sample(task, 40, seed=0, temperature=2)
     assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
     gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
-    assert gaps.abs().mean() < 0.5 and divergence(real, [task], 4) < 0.01
+    assert gaps.abs().mean() < 0.5 and divergence(real, samples[:4]) < 0.01
 
 
 @needs_cuda
