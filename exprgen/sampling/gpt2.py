@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from exprgen.errors import ModelError
 from exprgen.sampling.attention import BlockAttention, SparseAttention, Step
 from exprgen.sampling.linear import Int8Linear, Linear
 
@@ -39,8 +38,6 @@ class Gpt2:
     @torch.no_grad()
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         body = model.transformer
-        if not all(parameter.sum(dtype=torch.float32).isfinite() for parameter in body.h.parameters()):
-            raise ModelError("the model's weights are not finite")  # int8 would round a NaN to some number
         self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations
         self.device, self.width, self.heads = model.device, model.config.n_embd, model.config.n_head
 

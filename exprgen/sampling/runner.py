@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from exprgen.errors import ModelError
 from exprgen.sampling.attention import (
     QUERIES_PER_BLOCK,
     SLOTS_PER_TILE,
@@ -24,6 +26,9 @@ _MAX_SLOTS = 2**17
 
 class Runner:
     def __init__(self, model: Any, dtype: torch.dtype, fixed_shapes: bool = False) -> None:
+        # Elsewhere a NaN reaches the scores and is caught there, but int8 would round it to some number.
+        if dtype == torch.int8 and not all(weight.sum().isfinite() for weight in model.transformer.h.parameters()):
+            raise ModelError("the model's weights are not finite")
         self.gpt2 = Gpt2(model, dtype)
         device, layers = self.gpt2.device, len(self.gpt2.blocks)
         on_gpu = device.type == "cuda"
@@ -67,7 +72,9 @@ class Runner:
         return self.gpt2.hidden(step, SparseAttention(step, self.gpt2.heads, self._cache.shape[1]), self._cache)
 
     def _run_blocks(self, step: Step, keys: int) -> torch.Tensor:
-        return self.gpt2.hidden(step, BlockAttention(step, self.gpt2.heads, keys, self._cache.dtype), self._cache)
+        # Not cuDNN's kernel, which is planned anew for each shape.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return self.gpt2.hidden(step, BlockAttention(step, self.gpt2.heads, keys, self._cache.dtype), self._cache)
 
     def _replay(self, replays: dict, step: Step) -> torch.Tensor:
         rows, depth = map(_bucket, step.paths.shape)

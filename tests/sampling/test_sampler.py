@@ -17,7 +17,10 @@ import exprgen
 from exprgen import Generator, ShortfallWarning, Task
 from exprgen.errors import BudgetError, ExprgenError, ModelError
 from exprgen.expressions.envelopes import Format
+from exprgen.sampling.cache import Slots
 from exprgen.sampling.linear import Int8Linear
+from exprgen.sampling.prefixes import Prefixes
+from exprgen.sampling.runner import Runner
 
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 SMALL = Task(["x_1"], ["*", "-"])
@@ -233,6 +236,15 @@ def test_real_gpt2_in_its_default_precision(real):
     assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
     gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
     assert gaps.abs().mean() < 0.5 and divergence(real, samples[:4]) < 0.01
+
+
+def test_what_a_graph_captures_stays_on_the_device():
+    """The meta device holds no values, so reading one on the host fails there, as it would in a capture."""
+    runner = Runner(tiny_gpt2().to("meta"), torch.bfloat16, fixed_shapes=True)
+    tree = Prefixes()
+    slots, ends = Slots(tree, 64, 8, keep_all=False), tree.add_prompts([[1, 2, 3], [1, 2, 4, 5]])
+    hidden = runner._hidden(slots.admit(slots.missing(ends)[0], ends))
+    assert hidden.is_meta and hidden.shape == (16, runner.gpt2.width)
 
 
 @needs_cuda
