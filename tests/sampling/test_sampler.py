@@ -238,6 +238,7 @@ def test_real_gpt2_in_its_default_precision(real):
     assert gaps.abs().mean() < 0.5 and divergence(real, samples[:4]) < 0.01
 
 
+@torch.inference_mode()
 def test_what_a_graph_captures_stays_on_the_device():
     """The meta device holds no values, so reading one on the host fails there, as it would in a capture."""
     runner = Runner(tiny_gpt2().to("meta"), torch.bfloat16, fixed_shapes=True)
