@@ -24,8 +24,8 @@ class _NoGrammar:
 
     def __init__(self, vocabulary: Vocabulary, marker: str | None) -> None:
         self.vocabulary, self._marker = vocabulary, marker
-        self._anything = Mask(np.arange(len(vocabulary.pieces)), None)
-        self._over = Mask(np.array(vocabulary.eos[:1]), vocabulary.eos[0])
+        self._anything = Mask(np.arange(len(vocabulary.pieces)), None, b"anything")
+        self._over = Mask(np.array(vocabulary.eos[:1]), vocabulary.eos[0], b"over")
 
     def advance(self, text: bytes, token: int) -> bytes:
         return text + self.vocabulary.pieces[token]

@@ -29,6 +29,7 @@ MAX_EXACT_TOKEN_VISITS = 10_000_000
 class Mask:
     tokens: np.ndarray  # sorted
     only: int | None  # the token, if there is no choice
+    content: bytes  # equal for masks of the same tokens
 
 
 @dataclass(eq=False, slots=True)
@@ -188,7 +189,7 @@ class Automaton:
             content = np.packbits(flags).tobytes()
             if content not in self._masks:
                 tokens = np.flatnonzero(flags)
-                self._masks[content] = Mask(tokens, int(tokens[0]) if len(tokens) == 1 else None)
+                self._masks[content] = Mask(tokens, int(tokens[0]) if len(tokens) == 1 else None, content)
                 self._mask_bytes += tokens.nbytes + len(content)
             self._masks[key] = self._masks[content]
             self._mask_bytes += 60 * len(key)

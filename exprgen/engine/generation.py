@@ -29,7 +29,7 @@ class Healing:
         self.automaton, self.vocabulary, self.start, self._token = automaton, automaton.vocabulary, None, token
         self.piece = self.vocabulary.pieces[token]
         tokens = np.unique(np.concatenate([[token], *automaton.openers(self.piece, budget)]))
-        self.first = Mask(tokens, token if len(tokens) == 1 else None)
+        self.first = Mask(tokens, token if len(tokens) == 1 else None, tokens.tobytes())
 
     def advance(self, state: tuple[State, int] | None, token: int) -> tuple[State, int]:
         """With the automaton's state goes 1 if the first token wrote output, for then it counts against the budget."""

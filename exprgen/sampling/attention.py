@@ -1,6 +1,7 @@
 """Attention over a tree: each token reads the cache slots of its own ancestors. One kernel for each kind of device."""
 
 import warnings
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -29,21 +30,22 @@ class SparseAttention:
     def __init__(self, step: Step, heads: int, capacity: int) -> None:
         count, depth = step.paths.shape
         self._tiles, self._in_tile = step.slots // SLOTS_PER_TILE, step.slots % SLOTS_PER_TILE
-        places = (torch.arange(depth) <= step.positions[:, None]).flatten().nonzero().flatten()
+        places = (torch.arange(depth, device="cpu") <= step.positions[:, None]).flatten().nonzero().flatten()
         slots = step.paths.flatten()[places]
         first_head = slots + slots // SLOTS_PER_TILE * ((2 * heads - 1) * SLOTS_PER_TILE)
-        self._keys = (first_head + torch.arange(heads, dtype=torch.int32)[:, None] * SLOTS_PER_TILE).flatten()
+        self._keys = (first_head + slots.new_tensor(range(heads))[:, None] * SLOTS_PER_TILE).flatten()
         self._starts = functional.pad((step.positions + 1).repeat(heads).cumsum(0, dtype=torch.int32), (1, 0))
-        with warnings.catch_warnings(action="ignore"):  # torch announces that the layout is in beta
-            self._pairs = torch.sparse_csr_tensor(
-                self._starts,
-                self._keys,
-                torch.zeros(len(self._keys)),
-                (heads * count, 2 * heads * capacity),
-                check_invariants=False,
-            )
         self._places = places.expand(heads, -1)
-        self._scores = torch.full((heads, count, depth), -torch.inf)
+        self._scores = slots.new_full((heads, count, depth), -torch.inf, dtype=torch.float32)
+        _silence_beta_notice()
+        self._pairs = torch.sparse_csr_tensor(
+            self._starts,
+            self._keys,
+            self._scores.new_zeros(len(self._keys)),
+            (heads * count, 2 * heads * capacity),
+            device="cpu",
+            check_invariants=False,  # a row's keys are in the order of the text, not of their slots
+        )
 
     def __call__(self, projected: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
         heads, count, _ = self._scores.shape
@@ -99,3 +101,10 @@ def _by_block(step: Step) -> tuple[torch.Tensor, torch.Tensor]:
     """[blocks, depth, queries]: the slots, and where one differs from the previous query's, and so needs a column."""
     slots = step.paths.unflatten(0, (-1, QUERIES_PER_BLOCK)).mT
     return slots, (slots != functional.pad(slots, (1, -1))) & (slots != 0)
+
+
+@lru_cache
+def _silence_beta_notice() -> None:
+    """torch gives it once a process, with the first sparse tensor."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1, device="cpu").to_sparse_csr()

@@ -32,11 +32,17 @@ class Slots:
         if (more := min(self._capacity, wanted * 3 // 2) - len(needed)) > 0:
             self._paths = np.pad(self._paths, ((0, more), (0, 0)))
             self._owners, needed = np.pad(self._owners, (0, more)), np.pad(needed, (0, more))
-        self._keep(needed & (wanted < len(needed)))
+        if wanted >= len(needed):
+            needed[:] = False
+        self._keep(needed)
 
-    def forget(self, first_node: int = ROOT) -> None:
-        """Free the slots of this node and of all later ones."""
-        self._keep((self._owners != ROOT) & (self._owners < first_node))
+    def forget(self) -> None:
+        self._keep(np.zeros(len(self._owners), dtype=bool))
+
+    def prune(self, leaves: np.ndarray) -> None:
+        """Cut the tree back to what it was when these nodes had just been added together."""
+        self._keep((self._owners != ROOT) & (self._owners < leaves[0]))
+        self._tree.size = leaves[-1] + 1
 
     def missing(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What has to run to reach `nodes`, in their order, and for each such node the first row that needs it."""
@@ -51,7 +57,7 @@ class Slots:
         return nodes[firsts], rows[firsts]
 
     def admit(self, nodes: np.ndarray, wanted: np.ndarray) -> Step:
-        """Give slots to the nodes that `missing` listed."""
+        """Give slots to the nodes that `missing` listed. `wanted` must be among them."""
         tree, paths = self._tree, self._paths
         slots, self._free = np.split(self._free, [len(nodes)])
         self._owners[slots] = nodes
@@ -61,7 +67,7 @@ class Slots:
             ready, rows = rows[~later], rows[later]
             paths[slots[ready]] = paths[tree.slot[parents[ready]]]
             paths[slots[ready], positions[ready]] = tree.slot[nodes[ready]] = slots[ready]
-        picked = np.searchsorted(slots, tree.slot[wanted])
+        picked = np.searchsorted(slots, tree.slot[wanted])  # free slots are kept in order
         parts = tree.token[nodes], positions, slots, paths[slots, : positions.max() + 1], picked
         return Step(*map(torch.from_numpy, parts))
 

@@ -27,7 +27,6 @@ def is_plain_gpt2(model: Any) -> bool:
     return (
         config.model_type == "gpt2"
         and config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
-        and config.n_embd % 4 == 0
         and config.scale_attn_weights
         and not config.scale_attn_by_inverse_layer_idx
         and all(_PLAIN_LORA.search(name) for name, _ in model.named_parameters() if ".default" in name)

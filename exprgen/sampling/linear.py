@@ -63,13 +63,14 @@ class Int8Linear:
         self._weight = torch.ops.onednn.qconv_prepack(
             kernel, self._scales, 1.0, 0, *_POINTWISE, [1, kernel.shape[1], 1, 64]
         )
-        self._zeros, self._sums = torch.zeros(len(bias), dtype=torch.int64), levels.sum(0) * self._scales
+        self._zeros, self._sums = torch.zeros_like(bias, dtype=torch.int64), levels.sum(0) * self._scales
         self._bias, self._gelu = bias.detach(), gelu
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         levels = self.operand(inputs)
-        outputs, words = self.product(levels), levels.view(torch.float32)
-        step, lowest = words[:, -2:-1], words[:, -1:]
+        trailer = levels[:, -_TRAILER:].clone(memory_format=torch.contiguous_format)
+        step, lowest = trailer.view(torch.float32).chunk(2, 1)
+        outputs = self.product(levels)
         torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(lowest, self._sums)
         # torch's tanh form is seven times slower, and differs by far less than the next layer's rounding.
         return functional.gelu(outputs) if self._gelu else outputs

@@ -52,6 +52,7 @@ class Runner:
         self._cache = memory.view(dtype).view(layers, self.capacity, -1)
         self._replays: dict[tuple, tuple[Step, Callable[[], torch.Tensor]]] | None = {} if fixed_shapes else None
         self._graph_pool = torch.cuda.graph_pool_handle() if fixed_shapes and on_gpu else None
+        self._graph_stream = torch.cuda.Stream(device) if fixed_shapes and on_gpu else None
         self.tokens_run = 0
         self.user: object = None  # whose nodes are in the cache
 
@@ -59,7 +60,8 @@ class Runner:
     def logits(self, step: Step, tokens: np.ndarray | slice) -> torch.Tensor:
         """On the CPU, so that a step has this one wait for the device."""
         self.tokens_run += len(step.tokens)
-        return self.gpt2.logits(self._hidden(step)[: len(step.wanted)], tokens).cpu()
+        with torch.autocast(self.gpt2.device.type, enabled=False):  # a caller's would round the logits
+            return self.gpt2.logits(self._hidden(step)[: len(step.wanted)], tokens).cpu()
 
     def _hidden(self, step: Step) -> torch.Tensor:
         if self._replays is not None:
@@ -96,7 +98,7 @@ class Runner:
             return run
         run()  # libraries set themselves up in their first call, which a capture cannot record
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._graph_pool):
+        with torch.cuda.device(self.gpt2.device), torch.cuda.graph(graph, self._graph_pool, self._graph_stream):
             output = run()
 
         def replay() -> torch.Tensor:

@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from exprgen.engine.automaton import Mask
 from exprgen.sampling.attention import Step
 from exprgen.sampling.cache import Slots
 from exprgen.sampling.distribution import Draw, Request, Settings, pick, tabulate
 from exprgen.sampling.frontier import Frontier
+from exprgen.sampling.habits import Habits
 from exprgen.sampling.prefixes import Branches, Prefixes
 from exprgen.sampling.runner import Runner
 
 _LEAST_GUESS = 0.03  # the chance of being needed below which a node is not run ahead
+_ROOM_PER_GUESS = 6  # guesses are taken a few at a time, so that their likeliest children compete for the rest
+
+_Links = dict[tuple[int, int], int]  # a node and a token give the row of the branch that they lead to
 
 
 class TreeDrawer:
@@ -34,7 +37,7 @@ class TreeDrawer:
         self._roots = self._tree.add_prompts(prompts)
         self._slots = Slots(self._tree, runner.capacity, self._longest, keep_all=fresh)
         self._frontiers: dict[int, Frontier] | None = {} if fresh else None
-        self._habits: dict[tuple[Mask, int] | Mask, tuple[np.ndarray, np.ndarray]] = {}
+        self._habits = Habits()
 
     def draw(self, counts: Sequence[int], progress: Callable[[int], object]) -> list[list[Draw]]:
         """Independent draws for each request, in random order; none for a request that is exhausted."""
@@ -42,8 +45,7 @@ class TreeDrawer:
             self._slots.forget()
             self._runner.user = self._slots
         if self._frontiers is None:  # of the last call's tree, only the prompts are of use
-            self._slots.forget(self._roots[0])
-            self._tree.size = self._roots[-1] + 1
+            self._slots.prune(self._roots)
         waiting = Branches.joined(self._start(index, counts[index]) for index in self._order)
         finished = []
         while True:
@@ -64,7 +66,8 @@ class TreeDrawer:
         automaton = self._automata[index]
         mask = automaton.allowed(automaton.start, self._settings.max_new_tokens)
         state, mask = np.array([[automaton.start], [mask]], dtype=object)
-        return Branches(self._roots[[index]], np.array([index]), state, mask, np.zeros(1), np.array([draws]))[:draws]
+        root = Branches(self._roots[[index]], np.array([index]), state, mask, np.zeros(1), np.array([draws]))
+        return root[root.draws > 0]
 
     def _step(self, waiting: Branches) -> Branches:
         """One forward pass. The newest branches go first, which bounds the cache; older ones refill the batch."""
@@ -77,27 +80,32 @@ class TreeDrawer:
         if ahead:
             nodes, _ = slots.missing(scored.node)
         tokens, log_probs = self._score(slots.admit(nodes, scored.node), scored)
+        children = self._extend(*self._descend(scored, count, ahead, tokens, log_probs))
+        return Branches.joined([children, waiting[count:]])
 
-        forks, rows = [], np.arange(count)
-        while len(rows):
-            branches, drawn = self._fork(scored[rows], tokens, log_probs[rows])
-            rows = rows[:0]
-            if ahead:
-                rows = np.array([ahead.get(key, 0) for key in zip(branches.node.tolist(), drawn.tolist(), strict=True)])
-                hits, rows, branches, drawn = branches[rows > 0], rows[rows > 0], branches[rows == 0], drawn[rows == 0]
-                scored.logprob[rows], scored.draws[rows] = hits.logprob, hits.draws
-            forks.append((branches, drawn))
-        parents, drawn_parts = zip(*forks, strict=True)
-        return Branches.joined([self._extend(Branches.joined(parents), np.concatenate(drawn_parts)), waiting[count:]])
+    def _descend(
+        self, scored: Branches, count: int, ahead: _Links, tokens: np.ndarray, log_probs: np.ndarray
+    ) -> tuple[Branches, np.ndarray]:
+        """Draws from the first `count` rows, and again wherever a draw reaches a node that was run ahead."""
+        forks, drawn = self._fork(scored[:count], tokens, log_probs[:count])
+        while ahead:
+            rows = np.array([ahead.get(key, -1) for key in zip(forks.node.tolist(), drawn.tolist(), strict=True)])
+            hit = rows >= 0
+            if not hit.any():
+                break
+            reached = scored[rows[hit]]
+            reached.logprob, reached.draws = forks.logprob[hit], forks.draws[hit]
+            further, drawn_further = self._fork(reached, tokens, log_probs[rows[hit]])
+            forks, drawn = Branches.joined([forks[~hit], further]), np.concatenate([drawn[~hit], drawn_further])
+        return forks, drawn
 
     def _score(self, step: Step, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
         """The tokens that any of the branches allows, and each branch's log-probabilities over them."""
         masks = branches.mask.tolist()
         tokens, allowed = tabulate(masks)
         log_probs = self._settings.log_probs(self._runner.logits(step, tokens), torch.from_numpy(allowed)).numpy()
-        if len(step.tokens) < 4 * self._runner.free_tokens:
-            for mask, last, row in zip(masks, self._tree.token[branches.node].tolist(), log_probs, strict=True):
-                self._habits[mask] = self._habits[mask, last] = tokens, row
+        if len(step.tokens) < 4 * self._runner.free_tokens:  # the steps after this one may have room to guess
+            self._habits.learn(masks, self._tree.token[branches.node].tolist(), tokens, log_probs)
         return tokens, log_probs
 
     def _fork(self, batch: Branches, tokens: np.ndarray, log_probs: np.ndarray) -> tuple[Branches, np.ndarray]:
@@ -108,9 +116,10 @@ class TreeDrawer:
         forks = batch[rows]
         forks.logprob, forks.draws = forks.logprob + log_probs[rows, columns], draws
         if self._frontiers is not None:
-            log_probs[rows, columns] = -np.inf
+            untaken = log_probs.copy()
+            untaken[rows, columns] = -np.inf
             for index in np.unique(batch.request).tolist():
-                self._frontiers[index].add(batch[batch.request == index], tokens, log_probs[batch.request == index])
+                self._frontiers[index].add(batch[batch.request == index], tokens, untaken[batch.request == index])
         return forks, tokens[columns]
 
     def _extend(self, branches: Branches, tokens: np.ndarray) -> Branches:
@@ -123,29 +132,25 @@ class TreeDrawer:
             automata = self._automata[branches.request[rows]].tolist()
             moves = zip(automata, branches.state[rows].tolist(), tokens.tolist(), strict=True)
             states = [automaton.advance(state, token) for automaton, state, token in moves]
-            budgets = zip(
-                automata, states, (last_positions[rows] - tree.position[branches.node[rows]]).tolist(), strict=True
-            )
+            left = last_positions[rows] - tree.position[branches.node[rows]]
+            budgets = zip(automata, states, left.tolist(), strict=True)
             masks = [automaton.allowed(state, remaining) for automaton, state, remaining in budgets]
             branches.state[rows], branches.mask[rows] = np.fromiter(states, object), np.fromiter(masks, object)
             tokens = np.array([-1 if mask.only is None else mask.only for mask in masks], dtype=int)
             rows, tokens = rows[tokens >= 0], tokens[tokens >= 0]
         return branches
 
-    def _run_ahead(self, batch: Branches, room: int) -> tuple[Branches, dict[tuple[int, int], int]]:
-        """Fills a small step with the likeliest next nodes. A draw that reaches one goes on without another pass.
-
-        Returns the batch and those nodes, and the row that each pair of a node and a token leads to.
-        """
-        ahead: dict[tuple[int, int], int] = {}
+    def _run_ahead(self, batch: Branches, room: int) -> tuple[Branches, _Links]:
+        """Fills a small step with the likeliest next nodes. A draw that reaches one goes on without another pass."""
+        ahead: _Links = {}
         guesses: list[tuple[float, int, int]] = []  # minus the chance, the parent's row, the token
         tree, new, chances = self._tree, batch, np.ones(len(batch))
         while room > 1:
             news = zip(new.mask.tolist(), tree.token[new.node].tolist(), chances.tolist(), strict=True)
             for row, (mask, last, chance) in enumerate(news, len(batch) - len(new)):
-                for share, token in self._likely(mask, last, _LEAST_GUESS / chance):
+                for share, token in self._habits.likely(mask, last, _LEAST_GUESS / chance):
                     heapq.heappush(guesses, (-chance * share, row, token))
-            best = [heapq.heappop(guesses) for _ in range(min(len(guesses), -(-room // 6)))]
+            best = [heapq.heappop(guesses) for _ in range(min(len(guesses), -(-room // _ROOM_PER_GUESS)))]
             if not best:
                 break
             chances, rows, tokens = map(np.array, zip(*best, strict=True))
@@ -157,13 +162,6 @@ class TreeDrawer:
             new, chances, room = new[kept], -chances[kept], room - lengths.sum()
             batch = Branches.joined([batch, new])
         return batch, ahead
-
-    def _likely(self, mask: Mask, last: int, least: float) -> list[tuple[float, int]]:
-        """Guesses from what followed this mask, and if possible this token, the last time."""
-        habit = self._habits.get((mask, last)) or self._habits.get(mask)
-        tokens = habit[0] if habit else mask.tokens
-        shares = np.exp(habit[1]) if habit else np.full(len(tokens), 1 / len(tokens))
-        return list(zip(shares[shares > least].tolist(), tokens[shares > least].tolist(), strict=True))
 
     def _results(self, ended: Branches) -> list[list[Draw]]:
         texts = self._tree.spell(ended.node, self._roots[ended.request])

@@ -1,6 +1,7 @@
 """The decoding loop against the transformers model, its own warpers and exact probabilities."""
 
 import math
+import warnings
 from collections import Counter
 from itertools import islice
 
@@ -15,9 +16,11 @@ from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper,
 
 import exprgen
 from exprgen import Generator, ShortfallWarning, Task
+from exprgen.automata import task_automaton
 from exprgen.errors import BudgetError, ExprgenError, ModelError
 from exprgen.expressions.envelopes import Format
 from exprgen.sampling.cache import Slots
+from exprgen.sampling.distribution import Settings
 from exprgen.sampling.linear import Int8Linear
 from exprgen.sampling.prefixes import Prefixes
 from exprgen.sampling.runner import Runner
@@ -102,7 +105,7 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
 @pytest.mark.parametrize("rows", [1, 5, 200])
 def test_int8_products_neither_saturate_nor_mix_rows(rows):
     torch.manual_seed(0)
-    weight, bias, inputs = torch.randn(256, 32), torch.randn(32), torch.randn(200, 256)
+    weight, bias, inputs = torch.randn(255, 30), torch.randn(30), torch.randn(200, 255)
     weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
     inputs[2] *= 1000
     expected = inputs[:rows] @ weight + bias
@@ -121,7 +124,7 @@ def test_a_damaged_weight_is_refused(dtype, tokenizer):
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 def test_bfloat16_stays_close_in_both_kinds_of_attention(cuda_graphs, tiny, tiny_model, tokenizer):
     halved = Generator(tiny_model, tokenizer, Format(), torch.bfloat16, cuda_graphs=cuda_graphs)
-    assert 0 < divergence(halved, tiny.sample(TASK, 3, seed=0, max_new_tokens=20)) < 0.01
+    assert 1e-7 < divergence(halved, tiny.sample(TASK, 3, seed=0, max_new_tokens=20)) < 1e-3
 
 
 def test_the_cache_grows_past_its_first_size_and_runs_nothing_twice(tiny_model, tokenizer, monkeypatch):
@@ -132,6 +135,53 @@ def test_the_cache_grows_past_its_first_size_and_runs_nothing_twice(tiny_model, 
     assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
     prefixes = {tuple(sample.token_ids[:end]) for sample in samples for end in range(1, len(sample.token_ids))}
     assert generator.runner().tokens_run <= len(prefixes) + len(tokenizer.encode(generator.prompt(TASK)))
+
+
+def test_the_callers_torch_settings_change_nothing(tiny):
+    def scores():
+        return [sample.logprob for sample in tiny.sample(TASK, 5, seed=0, max_new_tokens=12)]
+
+    expected = scores()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"), torch.device("meta"):
+            assert scores() == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_sampling_does_not_bring_back_the_callers_warnings(tiny):
+    tiny.sample(TASK, max_new_tokens=8)
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for _ in range(3):
+            warnings.warn("once", stacklevel=1)
+            tiny.sample(TASK, max_new_tokens=8)
+    assert len(caught) == 1
+
+
+def test_rounds_leave_no_nodes_behind(tiny):
+    drawer = tiny._drawer([TASK, SMALL], Settings(max_new_tokens=12), np.random.default_rng(0), False, False)
+    size = drawer._tree.size
+    assert list(map(len, drawer.draw([30, 5], int))) == [30, 5] and drawer._tree.size > size
+    assert drawer.draw([0, 0], int) == [[], []] and drawer._tree.size == size
+
+
+def test_unique_in_a_cache_too_small_for_its_tree(tiny_model, tokenizer, monkeypatch):
+    monkeypatch.setattr("exprgen.generator.DRAWS_PER_ROUND", 30)
+    generator = Generator(tiny_model, tokenizer, Format())
+    generator.runner().capacity, generator.runner().batch_tokens = 130, 32
+    samples = generator.sample(TASK, 90, seed=0, max_new_tokens=16, unique=True)
+    assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
+
+
+def test_a_full_automaton_does_not_change_a_seeded_run(tiny, monkeypatch):
+    def run():
+        task_automaton.cache_clear()
+        return [tiny.sample(SMALL, 3, seed=seed, max_new_tokens=24) for seed in range(8)]
+
+    expected = run()
+    monkeypatch.setattr("exprgen.engine.automaton.MAX_CACHED_ENTRIES", 1)
+    assert run() == expected
 
 
 def test_the_seed_decides(tiny):
