@@ -22,7 +22,7 @@ from exprgen.cli.running import Parser, run_command
 from exprgen.pretrained import pick_device, pick_dtype
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
-_LEAST_SECONDS, _MOST_REPEATS = 3, 15
+_LEAST_SECONDS, _MOST_REPEATS = 10, 15
 _MOST_IN_FLOAT32 = 1000
 
 
@@ -151,16 +151,26 @@ def _at_its_best(
     trial(next(iter(decoders)), 1)
     warm_up = time.perf_counter() - start
     alone = max(decoders, key=lambda precision: max(trial(precision, 1) for _ in range(2)))
-    batched = max(((precision, size) for precision in decoders for size in sizes), key=lambda setup: trial(*setup))
+    batched = max(decoders, key=lambda precision: trial(precision, min(sizes)))
+
+    def measure(work: Work, precision: str, size: int) -> dict[str, Any]:
+        decoders[precision].batch_size = size
+        result = timed(decoders[precision], decoders[precision].generator, work, size == 1, pid)
+        return {"warm_up": warm_up, "setup": f"{precision}, batch {size}", **result}
+
     results, measured = [], []
     for label, whole in workloads(arguments).items():
         work = whole.at_most(arguments.peer_limit)
-        if work not in measured:
-            measured.append(work)
-            precision, size = (alone, 1) if work.n * len(work.tasks) == 1 else batched
-            decoders[precision].batch_size = size
-            result = timed(decoders[precision], decoders[precision].generator, work, size == 1, pid)
-            results.append({"work": label, "warm_up": warm_up, "setup": f"{precision}, batch {size}", **result})
+        if work in measured:
+            continue
+        measured.append(work)
+        if work.n * len(work.tasks) == 1:
+            results.append({"work": label, **measure(work, alone, 1)})
+            continue
+        # Every size runs the first real work, since a short trial hides how long a batch waits for its last row.
+        tried = {size: measure(work, batched, size) for size in sizes}
+        sizes = [max(tried, key=lambda size: tried[size]["rate"])]
+        results.append({"work": label, **tried[sizes[0]]})
     return results
 
 
