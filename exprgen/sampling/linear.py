@@ -8,17 +8,19 @@ from exprgen.pretrained import pick_dtype
 
 _TRAILER = 8  # bytes
 _POINTWISE = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation, groups
+_PLAIN_OUTPUT: tuple = 1.0, 0, torch.float32, "none", [], ""  # scale, zero point, type, and nothing fused
 
 
 def sampler_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
-    """By default bfloat16 where it is native, and int8 on other x86 processors, which multiply it twice as fast."""
+    """By default int8 on x86, where its products are twice as fast; AMX and GPUs have matrix units for bfloat16."""
     has_int8 = device.type == "cpu" and _onednn_computes(torch.float32)
     if dtype in ("int8", torch.int8):
         if not has_int8:
             raise SettingError("dtype int8 needs an x86 CPU with AVX2")
         return torch.int8
-    picked = pick_dtype(dtype, device)
-    return torch.int8 if dtype is None and picked == torch.float32 and has_int8 else picked
+    if dtype is None and has_int8 and not torch.cpu.get_capabilities()["amx_bf16"]:
+        return torch.int8
+    return pick_dtype(dtype, device)
 
 
 class Linear:
@@ -50,19 +52,20 @@ class Linear:
 
 
 class Int8Linear:
-    """Takes and gives float32. Each token and each output has a scale of its own, which tames GPT-2's outliers.
-
-    It runs as a 1x1 convolution, because on AVX2 oneDNN's int8 matrix product packs the weights again in every call.
-    """
+    """Takes and gives float32. Each token and each output has a scale of its own, which tames GPT-2's outliers."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor, gelu: bool = False) -> None:
         # Seven bits for the weights: AVX2 adds pairs of products in 16 bits, and would saturate.
         self._scales = weight.abs().amax(0).div(63).clamp(min=1e-20)
         levels = weight.div(self._scales).round_()
-        kernel = functional.pad(levels.to(torch.int8).T, (0, _TRAILER))[:, :, None, None]
-        self._weight = torch.ops.onednn.qconv_prepack(
-            kernel, self._scales, 1.0, 0, *_POINTWISE, [1, kernel.shape[1], 1, 64]
-        )
+        kernel = functional.pad(levels.to(torch.int8).T, (0, _TRAILER)).contiguous()
+        self._convolves = _convolution_keeps_its_packing()
+        if self._convolves:
+            self._weight = torch.ops.onednn.qconv_prepack(
+                kernel[:, :, None, None], self._scales, 1.0, 0, *_POINTWISE, [1, kernel.shape[1], 1, 64]
+            )
+        else:
+            self._weight = torch.ops.onednn.qlinear_prepack(kernel, [64, kernel.shape[1]])
         self._zeros, self._sums = torch.zeros_like(bias, dtype=torch.int64), levels.sum(0) * self._scales
         self._bias, self._gelu = bias.detach(), gelu
 
@@ -80,13 +83,23 @@ class Int8Linear:
         return torch.ops.quantized.embedding_bag_byte_prepack(inputs)
 
     def product(self, levels: torch.Tensor) -> torch.Tensor:
+        operands = 1.0, 0, self._weight, self._scales, self._zeros, None
+        if not self._convolves:
+            return torch.ops.onednn.qlinear_pointwise(levels, *operands, *_PLAIN_OUTPUT)
         image = levels.view(1, 1, *levels.shape).permute(0, 3, 1, 2)  # one row of pixels, channels last in memory
-        operands = image, 1.0, 0, self._weight, self._scales, self._zeros, None
-        outputs = torch.ops.onednn.qconv_pointwise(*operands, *_POINTWISE, 1.0, 0, torch.float32, "none", [], "")
-        return outputs.view(-1, levels.shape[0]).T
+        return torch.ops.onednn.qconv_pointwise(image, *operands, *_POINTWISE, *_PLAIN_OUTPUT).view(-1, len(levels)).T
 
     def added_to(self, residual: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
         return self(inputs).add_(residual)
+
+
+def _convolution_keeps_its_packing() -> bool:
+    """On plain AVX2, oneDNN's int8 matrix product packs the weights in every call, and a 1x1 convolution does not.
+
+    On newer processors it is the convolution that does so, for some numbers of rows, at 100 times the product's cost.
+    """
+    capabilities = torch.cpu.get_capabilities()
+    return not (capabilities["avx512_f"] or capabilities["avx_vnni"])
 
 
 def _onednn_computes(dtype: torch.dtype) -> bool:
