@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +21,7 @@ from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
 
 _AXES = {"budget": "budget (tokens)", "temperature": "temperature", "training": "training rows"}
+_load = partial(exprgen.load, dtype="float32")  # these are studies of the models, not of their rounding
 _SWEEP = {**UNSHAPED, "max_new_tokens": 48}
 _Rows = Iterator[dict[str, Any]]
 
@@ -43,7 +45,7 @@ def both(
 def causes(total: int) -> _Rows:
     n = total // len(TASKS)
     for model, suffix in (("exp-a", ""), ("exp-a", ' "'), ("exp-b-fixed", ""), ("exp-b-fixed", " ")):
-        generator = exprgen.load(model)
+        generator = _load(model)
         outputs = unconstrained(
             generator, TASKS, n, _SWEEP | {name: SETTINGS[name] for name in ("temperature", "top_k", "top_p")}, suffix
         )
@@ -63,7 +65,7 @@ def causes(total: int) -> _Rows:
 
 
 def budget(total: int) -> _Rows:
-    generator, n = exprgen.load(), total // len(TASKS)
+    generator, n = _load(), total // len(TASKS)
     free = unconstrained(generator, TASKS, n, SETTINGS)
     for tokens in (4, 8, 12, 16, 24, 32, 64):  # without a grammar, a smaller budget only cuts the same samples
         yield from both(
@@ -72,20 +74,20 @@ def budget(total: int) -> _Rows:
 
 
 def temperature(total: int) -> _Rows:
-    generator = exprgen.load()
+    generator = _load()
     for value in (0.5, 0.7, 1.0, 1.5, 2.0):
         yield from both(generator, value, varied_tasks(total // 4), 4, {**_SWEEP, "temperature": value})
 
 
 def training(total: int) -> _Rows:
     tasks = varied_tasks(total // 4)
-    yield from both(exprgen.load("gpt2"), 0, tasks, 4, _SWEEP)
+    yield from both(_load("gpt2"), 0, tasks, 4, _SWEEP)
     for rows in (160, 480, 1440):
         with TemporaryDirectory() as folder, redirect_stdout(None):
             train(TrainSettings(rows=rows, eval_rows=1, eval_samples=0), Path(folder) / "adapter")
-            generator = exprgen.load(Path(folder) / "adapter")
+            generator = _load(Path(folder) / "adapter")
         yield from both(generator, rows, tasks, 4, _SWEEP)
-    generator = exprgen.load()
+    generator = _load()
     yield from both(generator, generator.record["train_rows"], tasks, 4, _SWEEP)
 
 

@@ -114,6 +114,8 @@ def _measure(
     from unmasked import UnmaskedDecoder
 
     settings, ours = _settings(arguments), decoder.startswith("constrained")
+    if decoder == "unconstrained" and not arguments.dtype:  # over a long free text, int8 adds garbage of its own
+        generator = exprgen.Generator(generator.model, generator.tokenizer, generator.format)
     generator.runner()  # packing the weights is part of loading
     if ours:
         ones = {name: [1.0] for task in tasks for name in task.vars} if decoder == FINITE else None
@@ -198,7 +200,7 @@ def _report(results: list[dict[str, Any]], samples: list[dict], arguments: Names
     print(
         "Shares are percentages, with 95% Wilson intervals. valid: finite at ones. closed: the budget had to close it."
     )
-    print("unconstrained: our decoding loop with no mask. --decoder all adds generate(), alone and with each peer.")
+    print(f"unconstrained: our loop with no mask, in {arguments.dtype or 'float32'}. --decoder all adds generate().")
     print("* Not measured here: the figures that Seriguela published, from larger adapters and another judge.")
     if arguments.out:
         from plots import plot_protocol

@@ -1,4 +1,4 @@
-"""The baseline on our own decoding loop, so that nothing but the grammar differs from the constrained rows."""
+"""The baseline on our own decoding loop, which is many times faster than generate()."""
 
 from collections import Counter
 from collections.abc import Sequence
