@@ -116,6 +116,7 @@ def test_int8_products_neither_saturate_nor_mix_rows(rows, convolves, monkeypatc
 
 
 @needs_avx2
+@pytest.mark.skipif(torch.cpu.get_capabilities().get("amx_bf16", False), reason="int8 is not tuned for AMX")
 def test_int8_weights_are_not_reordered_for_any_number_of_rows(capfd):
     layer = Int8Linear(torch.randn(768, 2304), torch.zeros(2304))
     with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
