@@ -32,7 +32,7 @@ def _check_strings(arguments: Namespace) -> int:
     from exprgen.engine.checking import find_fault
     from exprgen.engine.language import Language
     from exprgen.engine.sources import load_grammar
-    from exprgen.files.tables import open_text
+    from exprgen.files.rows import open_text
 
     language, texts = Language(load_grammar(arguments.grammar, arguments.start)), arguments.inputs
     if arguments.file:

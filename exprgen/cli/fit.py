@@ -1,5 +1,6 @@
 """Find formulas that explain one column of a table by the others."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 
 from exprgen.cli.options import add_model, add_output, load_generator
@@ -13,7 +14,7 @@ _DEFAULT_OPERATORS = "+,-,*,/,**,sin,cos,exp,log,sqrt"
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", help="a CSV, TSV, JSON Lines or Parquet file")
     parser.add_argument("--target", required=True, help="the column to explain")
-    parser.add_argument("--columns", help="the columns to explain it by, with commas (default: all the others)")
+    parser.add_argument("--columns", help="the columns to explain it by, with commas (default: all other numeric ones)")
     parser.add_argument("--ops", type=names, default=names(_DEFAULT_OPERATORS), help=f"default: {_DEFAULT_OPERATORS}")
     parser.add_argument("-n", type=int, default=5000, help="how many different expressions to try (default: 5000)")
     parser.add_argument("--max-nodes", type=int)
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> None:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise SettingError(f"--plot must end in .png, .svg or .pdf, not {arguments.plot.name}")
     inputs = [name.strip() for name in arguments.columns.split(",")] if arguments.columns else []
-    table = read_numbers(arguments.data, [arguments.target, *inputs], others_too=not inputs)
+    table = read_numbers(arguments.data, [arguments.target, *inputs], others_too=not inputs, tell=_tell)
     study = Study(table, arguments.target, arguments.held_out, arguments.seed)
     task = study.task(arguments.ops, arguments.max_nodes)
     options = {"seed": arguments.seed, "temperature": arguments.temperature, "unique": True, "progress": True}
@@ -48,3 +49,7 @@ def run(arguments: Namespace) -> None:
     if arguments.plot:
         with replacing(arguments.plot) as path:
             study.plot(findings, path)
+
+
+def _tell(message: str) -> None:
+    print(f"exprgen: {message}", file=sys.stderr)

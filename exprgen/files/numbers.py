@@ -1,60 +1,145 @@
 """Numeric columns from a table."""
 
 import math
-import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from exprgen.errors import DataError
-from exprgen.files.tables import find_column, read_table
+from exprgen.files.decimals import looks_like_number, require_one_convention, to_number
+from exprgen.files.delimited import Sought
+from exprgen.files.rows import find_column, folded
+from exprgen.files.tables import UNNAMED_INDEX, read_table, stored_index
 
-_COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_RESET_INDEX = ("index", "level_0")  # what pandas calls an index that it has made a column
+_UNUSED_ROWS_KEPT = 1000  # enough to show the decimal mark, without holding columns that nobody asked for
 
 
-def read_numbers(source: str, wanted: Sequence[str], others_too: bool = False) -> dict[str, np.ndarray]:
-    """The `wanted` columns under the names asked for, then with `others_too` every other named column."""
+class _Table(NamedTuple):
+    places: list[str]
+    columns: dict[str, list[Any]]  # the wanted ones first, under the names asked for
+    unused: dict[str, list[Any]]
+    delimiter: str | None
+
+
+def read_numbers(
+    source: str, wanted: Sequence[str], others_too: bool = False, tell: Callable[[str], None] | None = None
+) -> dict[str, np.ndarray]:
+    """The `wanted` columns under the names asked for, then with `others_too` every other column of data.
+
+    `tell` is given one line that names the columns left out: an index, and any with no number in it.
+    """
+    places, columns, unused, delimiter = _gather(source, wanted, others_too)
+    index = stored_index(source) if others_too else []
+    left_out = {
+        name: reason
+        for name, cells in columns.items()
+        if name not in wanted and (reason := "an index" if name in index else _reason_to_leave_out(name, cells))
+    }
+    used = {name: cells for name, cells in columns.items() if name not in left_out}
+    texts = {name: cells if delimiter else _texts(cells) for name, cells in used.items() if not _is_numeric(cells)}
+    numbers = {name: _from_texts(texts[name]) if name in texts else _from_values(used[name]) for name in used}
+    try:
+        _require_finite(numbers, used, places, wanted)
+        require_one_convention(texts, {name: _texts(cells) for name, cells in unused.items()}, places, delimiter)
+    except DataError as error:
+        raise DataError(f"{source}, {error}") from None
+    if left_out and tell:
+        tell("left out " + ", ".join(f"column {name!r} ({reason})" for name, reason in left_out.items()))
+    return numbers
+
+
+def _gather(source: str, wanted: Sequence[str], others_too: bool) -> _Table:
     places: list[str] = []
-    cells_of: dict[str, list[Any]] = {}
-    columns: dict[str, str] = {}
-    for place, cells, fault in read_table(source, wanted):
-        if fault or not isinstance(cells, dict):
-            raise DataError(f"{source}, {place}: {fault or 'not a row of named values'}")
-        if not columns:
-            columns = _columns(source, list(cells), wanted, others_too)
-            cells_of = {name: [] for name in columns}
-        places.append(place)
-        for name, column in columns.items():
-            cells_of[name].append(cells.get(column))
+    kept: dict[str, list[Any]] = {}
+    unused: dict[str, list[Any]] = {}
+    asked_as: dict[str, str] = {}
+    for row in read_table(source, Sought(wanted, looks_like_number, titles_hold_values=True)):
+        cells = row.cells
+        if row.fault or not isinstance(cells, dict):
+            raise DataError(f"{source}, {row.place}: {row.fault or 'not a row of named values'}")
+        if not places:
+            asked_as = _find_wanted(source, list(cells), wanted)
+            kept = {column: [] for column in asked_as}
+            unused = {column: [] for column in cells if not others_too and column not in kept}
+        if others_too and not cells.keys() <= kept.keys():  # in JSON Lines, any row may bring a new key
+            kept |= {column: [None] * len(places) for column in cells if column not in kept}
+        for column, values in kept.items():
+            values.append(cells.get(column))
+        if len(places) < _UNUSED_ROWS_KEPT:
+            for column, values in unused.items():
+                values.append(cells.get(column))
+        places.append(row.place)
     if not places:
         raise DataError(f"{source} has no rows")
-    return {name: _to_numbers(source, name, cells, places) for name, cells in cells_of.items()}
+    for column, name in asked_as.items():
+        if name != column and name in kept:
+            raise DataError(f"{source} has the key {column!r} in some rows and {name!r} in others")
+    return _Table(places, {asked_as.get(column, column): kept[column] for column in kept}, unused, row.delimiter)
 
 
-def _columns(source: str, present: list[str], wanted: Sequence[str], others_too: bool) -> dict[str, str]:
-    columns = {}
+def _find_wanted(source: str, present: list[str], wanted: Sequence[str]) -> dict[str, str]:
+    """For each column wanted, the name that it was asked for by."""
+    asked_as: dict[str, str] = {}
     for name in wanted:
         if (column := find_column(present, name)) is None:
             raise DataError(f"{source} has no column named {name}; it has {', '.join(present)}")
-        columns[name] = column
-    return columns | {column: column for column in present if others_too and column not in columns.values()}
+        if asked_as.setdefault(column, name) != name:
+            raise DataError(f"{source} has one column, {column!r}, for both {asked_as[column]!r} and {name!r}")
+    return asked_as
 
 
-def _to_numbers(source: str, name: str, cells: list[Any], places: list[str]) -> np.ndarray:
-    texts = ["" if cell is None else str(cell) for cell in cells]
-    with_comma = [text for text in texts if "," in text]
-    decimal_comma = not any("." in text for text in texts) and not all(map(_COULD_BE_THOUSANDS.fullmatch, with_comma))
-    numbers = []
-    for text, place in zip(texts, places, strict=True):
-        try:
-            number = float((text.replace(",", ".") if decimal_comma else text).replace("−", "-"))
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            cause = f"{text[:40]!r} is not a finite number" if text else "the cell is empty"
-            if re.fullmatch(r"[-+−]?[\d.]+,[\d.,]+", text):
-                cause = f"{text!r} could have a decimal comma or a thousands separator; write it with a point alone"
-            raise DataError(f"{source}, {place}, column {name!r}: {cause}")
-        numbers.append(number)
-    return np.array(numbers)
+def _reason_to_leave_out(name: str, cells: list[Any]) -> str | None:
+    if not any(looks_like_number(str(cell).strip()) for cell in cells):
+        return "no numbers"
+    # An "index" may also be one of refraction, or of prices.
+    is_row_number = name in _RESET_INDEX and all(str(cell).isdecimal() for cell in cells)
+    return "an index" if is_row_number or UNNAMED_INDEX.fullmatch(name) else None
+
+
+def _is_numeric(cells: list[Any]) -> bool:
+    """Parquet and JSON have numbers of their own. Booleans are not among them."""
+    return set(map(type, cells)) <= {int, float}
+
+
+def _texts(cells: list[Any]) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in cells]
+
+
+def _from_values(values: list[float]) -> np.ndarray:
+    try:
+        return np.array(values, float)
+    except OverflowError:  # a whole number of over 308 digits
+        return _from_texts(_texts(values))
+
+
+def _from_texts(texts: list[str]) -> np.ndarray:
+    if "_" not in "".join(texts):  # float() would read the label 2021_03 as 202103
+        with suppress(ValueError):
+            return np.array(list(map(float, texts)))
+        with suppress(ValueError):
+            return np.array([float(text.replace(",", ".").replace("−", "-")) for text in texts])
+    return np.array([to_number(text) for text in texts])
+
+
+def _require_finite(
+    numbers: dict[str, np.ndarray], cells: dict[str, list[Any]], places: list[str], wanted: Sequence[str]
+) -> None:
+    """Names the first bad cell from the top."""
+    bad_rows = {name: int(rows[0]) for name in numbers if (rows := np.flatnonzero(~np.isfinite(numbers[name]))).size}
+    if not bad_rows:
+        return
+    name = min(bad_rows, key=bad_rows.__getitem__)
+    [text] = _texts([cells[name][bad_rows[name]]])
+    if not text:
+        cause = "the cell is empty"
+    elif folded(text) in map(folded, numbers):
+        cause = f"{text!r} looks like part of a second header; keep one header and one table in a file"
+    elif looks_like_number(text) and math.isnan(to_number(text)):
+        cause = f"{text[:40]!r} has thousands separators; save the numbers without them"
+    else:
+        cause = f"{text[:40]!r} is not a finite number"
+    advice = "" if name in wanted else " (--columns picks the columns to use)"
+    raise DataError(f"{places[bad_rows[name]]}, column {name!r}: {cause}{advice}")

@@ -1,39 +1,32 @@
 """Rows from delimited text, JSON Lines, Parquet or a Hub data set, each with the place that it came from."""
 
-import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any
 
 from exprgen.errors import DataError, first_line
+from exprgen.files.delimited import Sought, delimited_rows
+from exprgen.files.rows import TableRow, open_text, require_distinct
 
 DELIMITED = (".csv", ".tsv", ".tab")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
-MAX_TITLE_LINES = 50
-
-_DELIMITERS = ",;\t|"
-
-
-class TableRow(NamedTuple):
-    place: str
-    cells: Any  # a dict by column, or what a JSON line holds
-    fault: str | None = None
+WORKBOOKS = (".xls", ".xlsx", ".ods")
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: [\d.]+")  # as pandas calls it in Parquet and in CSV
 
 
-def read_table(source: str, wanted: Sequence[str]) -> Iterator[TableRow]:
-    """Empty rows are left out. In delimited text, the header is the line that names one of the `wanted` columns."""
+def read_table(source: str, sought: Sought) -> Iterator[TableRow]:
+    """Empty rows are left out. Every other row comes back, with its fault if it has one."""
     suffix = Path(source).suffix.lower()
     if is_hub_id(source):
         return _hub_rows(source)
     if suffix == ".parquet":
         return _parquet_rows(source)
-    if suffix in (".xls", ".xlsx", ".ods"):
+    if suffix in WORKBOOKS:
         raise DataError(f"{source} is a workbook; save the sheet as CSV")
-    return _json_rows(source) if suffix in JSON_LINES else _delimited_rows(source, wanted)
+    return _json_rows(source) if suffix in JSON_LINES else delimited_rows(source, sought)
 
 
 def is_hub_id(source: str) -> bool:
@@ -43,87 +36,33 @@ def is_hub_id(source: str) -> bool:
     return not is_file_name and bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source))
 
 
-def find_column(columns: Sequence[str], name: str) -> str | None:
-    """By exact name, or else whatever the letter case."""
-    if name in columns:
-        return name
-    matches = [column for column in columns if _folded(column) == _folded(name)]
-    if len(matches) > 1:
-        raise DataError(f"column {name!r} could be any of {', '.join(matches)}")
-    return matches[0] if matches else None
+def stored_index(source: str) -> list[str]:
+    """The columns that pandas has marked as a Parquet file's index."""
+    if Path(source).suffix.lower() != ".parquet":
+        return []
+    import pyarrow.parquet
+
+    levels = _index_levels(pyarrow.parquet.read_schema(source).pandas_metadata)
+    return [level if isinstance(level, str) else str(level["name"]) for level in levels]
 
 
-@contextmanager
-def open_text(source: str | Path) -> Iterator[TextIO]:
+def parse_json(text: str) -> Any:
     try:
-        with open(source, encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeError:
-        raise DataError(f"{source} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise DataError(f"cannot read {source}: {error.strerror}") from None
+        return _JSON.decode(text)
+    except DataError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"not one JSON value on one line ({getattr(error, 'msg', 'too deep or too long')})") from None
 
 
-def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(values := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise DataError(f"the key {key!r} is given twice")
+    return values
 
 
-def _delimited_rows(source: str, wanted: Sequence[str]) -> Iterator[TableRow]:
-    with open_text(source) as file:
-        skipped, delimiter = _find_header(source, list(islice(file, MAX_TITLE_LINES)), wanted)
-        file.seek(0)
-        reader = csv.reader(islice(file, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
-        line = skipped + 1
-        try:
-            header = [cell.strip() for cell in next(reader)]
-            if repeated := [name for name in header if name and header.count(name) > 1]:
-                raise DataError(f"{source} has two columns named {repeated[0]!r}")
-            line = skipped + reader.line_num + 1
-            for cells in reader:
-                if skipped + reader.line_num > line and _holds_rows(delimiter.join(cells), delimiter, len(header)):
-                    raise csv.Error("a quoted cell runs over what look like whole rows")
-                cells = [delimiter.join(cells)] if len(header) == 1 else cells  # pow(a,b) needs no quotes here
-                cells = [cell.strip() for cell in cells]
-                if any(cells) and cells != header:
-                    fault = f"{len(cells)} cells under {len(header)} columns" if any(cells[len(header) :]) else None
-                    cells += [""] * (len(header) - len(cells))
-                    yield TableRow(
-                        f"line {line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}, fault
-                    )
-                line = skipped + reader.line_num + 1
-        except csv.Error as error:
-            raise DataError(f'{source}, line {line}: {error}; is a quote (") stray or left open?') from None
-
-
-def _holds_rows(text: str, delimiter: str, columns: int) -> bool:
-    """A text record has lines of its own, and commas in them."""
-    lines = [line for line in text.splitlines() if line.strip()]
-    return len(lines) > 1 and "expr:" not in text and all(line.count(delimiter) >= columns - 1 for line in lines)
-
-
-def _find_header(source: str, lines: list[str], wanted: Sequence[str]) -> tuple[int, str]:
-    """The widest reading wins, since a title may name the column too."""
-    names = set(map(_folded, wanted))
-    readings = [
-        (_up_to_last_filled(line, delimiter), index, delimiter)
-        for index, line in enumerate(lines)
-        for delimiter in _DELIMITERS
-    ]
-    headers = [reading for reading in readings if names.intersection(map(_folded, reading[0]))]
-    cells, index, delimiter = max(headers or readings, key=lambda reading: len(reading[0]), default=([], 0, ""))
-    if not cells:
-        raise DataError(f"{source} is empty")
-    if not headers:
-        shown = ", ".join(cell[:30] for cell in cells[:12])
-        raise DataError(f"{source} has no column named {' or '.join(wanted)}; line {index + 1} has {shown!r}")
-    return index, delimiter
-
-
-def _up_to_last_filled(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
+_JSON = json.JSONDecoder(object_pairs_hook=_object_without_repeats)
 
 
 def _json_rows(source: str) -> Iterator[TableRow]:
@@ -131,11 +70,9 @@ def _json_rows(source: str) -> Iterator[TableRow]:
         for number, line in enumerate(file, 1):
             if line.strip():
                 try:
-                    yield TableRow(f"line {number}", json.loads(line))
-                except (ValueError, RecursionError) as error:
-                    yield TableRow(
-                        f"line {number}", None, f"not one JSON value on one line ({getattr(error, 'msg', 'too deep')})"
-                    )
+                    yield TableRow(f"line {number}", parse_json(line))
+                except DataError as error:
+                    yield TableRow(f"line {number}", None, str(error))
 
 
 def _parquet_rows(source: str) -> Iterator[TableRow]:
@@ -143,10 +80,30 @@ def _parquet_rows(source: str) -> Iterator[TableRow]:
     import pyarrow.parquet
 
     try:
-        rows = (row for batch in pyarrow.parquet.ParquetFile(source).iter_batches() for row in batch.to_pylist())
+        file = pyarrow.parquet.ParquetFile(source)
+        schema = file.schema_arrow
+        require_distinct(schema.names, source)
+        rows: Iterator[dict[str, Any]] = (row for batch in file.iter_batches() for row in batch.to_pylist())
+        for level in _index_levels(schema.pandas_metadata):
+            if isinstance(level, dict) and level["name"] not in schema.names:
+                # Of an evenly spaced index, pandas stores only the ends and the step.
+                steps = range(level["start"], level["stop"], level["step"])
+                if len(steps) == file.metadata.num_rows:
+                    rows = _with_column(rows, str(level["name"]), steps)
         yield from _numbered(rows)
     except (OSError, pyarrow.ArrowException) as error:
         raise DataError(f"cannot read {source}: {first_line(error)}") from None
+
+
+def _index_levels(pandas_metadata: dict[str, Any] | None) -> list[str | dict[str, Any]]:
+    """Each is a column's name, or describes a named range."""
+    levels = (pandas_metadata or {}).get("index_columns", [])
+    return [level for level in levels if isinstance(level, str) or level["name"] is not None]
+
+
+def _with_column(rows: Iterator[dict[str, Any]], name: str, values: range) -> Iterator[dict[str, Any]]:
+    for row, value in zip(rows, values, strict=True):
+        yield row | {name: value} if _is_filled(row) else row
 
 
 def _hub_rows(name: str) -> Iterator[TableRow]:
@@ -162,6 +119,8 @@ def _hub_rows(name: str) -> Iterator[TableRow]:
 
 
 def _numbered(rows: Iterator[dict[str, Any]]) -> Iterator[TableRow]:
-    for number, row in enumerate(rows, 1):
-        if any(cell not in (None, "") for cell in row.values()):
-            yield TableRow(f"row {number}", row)
+    return (TableRow(f"row {number}", row) for number, row in enumerate(rows, 1) if _is_filled(row))
+
+
+def _is_filled(row: dict[str, Any]) -> bool:
+    return any(cell not in (None, "") for cell in row.values())

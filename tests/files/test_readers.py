@@ -16,11 +16,6 @@ FORMULAS = ["x + y", "x**2"]
 RECORD = {"vars": ["x", "y"], "ops": ["+", "**", "SIN"], "cons": "C"}
 
 
-def saved(folder, name, text):
-    (folder / name).write_bytes(text.encode())
-    return str(folder / name)
-
-
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -28,6 +23,9 @@ def saved(folder, name, text):
         ("a.txt", "\ufeffFormula\r\n\r\nx + y\r\n  x^2  \r\n\r\n"),
         ("a.csv", 'name,formula\na,x+y\nb,"pow(x,2)"\n'),
         ("a.CSV", "\ufeffMy formulas;;\r\n;;\r\nName;FORMULA;\r\na;x+y;\r\n;;\r\nb;pow(x,2);\r\n"),
+        ("a.csv", "Formula\nname,formula\na,x+y\nb,x^2\n"),
+        ("a.csv", "Column,formula\n\nname,formula,note\na,x+y\nb,x^2\n"),
+        ("a.csv", '"Feynman-set\nSaved,2024-01-31\nname,formula\na,x+y\nb,x^2\n'),
         ("a.csv", "sep=;\nname;formula\na;x+y\nb;x^2\n"),
         ("a.csv", ",formula,kind\n0,x+y,equation\n1,x^2,equation\n"),
         ("a.csv", 'expr,n\n"vars: x, y\noper: +, **\nexpr: x+y",1\nx^2,2\n'),
@@ -38,8 +36,8 @@ def saved(folder, name, text):
         ("a.txt", "".join(f"vars: x, y\noper: +, **\ncons: C\nexpr: {expr}<|endoftext|>\n" for expr in FORMULAS)),
     ],
 )
-def test_every_way_of_saving_gives_the_same_formulas(name, text, tmp_path):
-    assert [str(entry.expr) for entry in read_formulas(saved(tmp_path, name, text))] == FORMULAS
+def test_every_way_of_saving_gives_the_same_formulas(name, text, saved):
+    assert [str(entry.expr) for entry in read_formulas(saved(text, name))] == FORMULAS
 
 
 def test_parquet_and_hub_data_sets(tmp_path):
@@ -50,9 +48,9 @@ def test_parquet_and_hub_data_sets(tmp_path):
             assert [str(entry.expr) for entry in read_formulas(source, "i_prompt_n")] == FORMULAS
 
 
-def test_each_bad_row_comes_back_with_its_line(tmp_path):
+def test_each_bad_row_comes_back_with_its_line(saved):
     text = 'title\nname,formula\n"two\nlines",x\nb,\nc,pow(x,2)\nd,__import__(x)\n'
-    entries = list(read_formulas(saved(tmp_path, "a.csv", text)))
+    entries = list(read_formulas(saved(text)))
     assert [(entry.place, entry.expr is None) for entry in entries] == [
         ("line 3", False),
         ("line 5", True),
@@ -70,8 +68,8 @@ def test_each_bad_row_comes_back_with_its_line(tmp_path):
         'x\ty\n"1.5"\t 2 \n−3\t400\n\n',
     ],
 )
-def test_every_way_of_saving_gives_the_same_numbers(text, tmp_path):
-    table = read_numbers(saved(tmp_path, "a.csv", text), ["y"], others_too=True)
+def test_every_way_of_saving_gives_the_same_numbers(text, saved):
+    table = read_numbers(saved(text), ["y"], others_too=True)
     assert {name: column.tolist() for name, column in table.items()} == {"y": [2, 400], "x": [1.5, -3]}
 
 
@@ -90,9 +88,9 @@ def test_every_way_of_saving_gives_the_same_numbers(text, tmp_path):
         ("", "empty"),
     ],
 )
-def test_a_bad_table_names_its_cause(text, cause, tmp_path):
+def test_a_bad_table_names_its_cause(text, cause, saved):
     with pytest.raises(DataError, match=cause):
-        read_numbers(saved(tmp_path, "a.csv", text), ["y"], others_too=True)
+        read_numbers(saved(text), ["y"], others_too=True)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
