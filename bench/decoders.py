@@ -65,9 +65,3 @@ def shares(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     counts = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in MEASURES}
     intervals = {name: wilson_interval(count, len(verdicts)) for name, count in counts.items()}
     return {**{name: count / len(verdicts) for name, count in counts.items()}, "intervals": intervals}
-
-
-def closed_by_budget(generator: Generator, task: Task, tokens: Sequence[int], budget: int) -> bool:
-    """Whether at some step the budget took away a token that the grammar alone allows."""
-    masks = zip(*(generator.automaton(task).along(tokens, each) for each in (budget, 10**6)), strict=True)
-    return any(len(tight.tokens) < len(loose.tokens) for tight, loose in masks)

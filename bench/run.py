@@ -110,7 +110,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
 def _measure(
     generator: Any, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
 ) -> tuple[dict[str, Any], list[dict]]:
-    from decoders import GenerateDecoder, closed_by_budget, count_distinct, judge_all, repeated, shares
+    from decoders import GenerateDecoder, count_distinct, judge_all, repeated, shares
     from unmasked import UnmaskedDecoder
 
     settings, ours = _settings(arguments), decoder.startswith("constrained")
@@ -138,10 +138,7 @@ def _measure(
     seconds = time.perf_counter() - start
 
     verdicts = judge_all(generator, row_tasks, outputs)
-    closed = [
-        ours and closed_by_budget(generator, *row, arguments.max_new_tokens)
-        for row in zip(row_tasks, outputs, strict=True)
-    ]
+    closed = [each.closed for each in drawn] if ours else [False] * len(outputs)
     result = {
         "samples": len(outputs),
         "draws": draws,
@@ -197,9 +194,8 @@ def _report(results: list[dict[str, Any]], samples: list[dict], arguments: Names
         "draws",
     ]
     print_table(header, rows, labels=2)
-    print(
-        "Shares are percentages, with 95% Wilson intervals. valid: finite at ones. closed: the budget had to close it."
-    )
+    print("Shares are percentages, with 95% Wilson intervals.")
+    print("valid: finite at ones. closed: the budget overruled a token that the model would have taken.")
     print(f"unconstrained: our loop with no mask, in {arguments.dtype or 'float32'}. --decoder all adds generate().")
     print("* Not measured here: the figures that Seriguela published, from larger adapters and another judge.")
     if arguments.out:

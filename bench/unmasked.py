@@ -12,7 +12,7 @@ from exprgen import Generator, Task
 from exprgen.engine.automaton import Mask
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.sampling.attention import Step
-from exprgen.sampling.distribution import Request, Settings
+from exprgen.sampling.distribution import Choices, Request, Settings
 from exprgen.sampling.prefixes import Branches
 from exprgen.sampling.tree import TreeDrawer
 
@@ -20,32 +20,36 @@ from exprgen.sampling.tree import TreeDrawer
 class _NoGrammar:
     """Allows everything until the end marker or the budget, and then adds an EOS that `own_tokens` takes off again."""
 
-    start = b""
+    start = b"", 0  # the text, and its length in tokens
 
-    def __init__(self, vocabulary: Vocabulary, marker: str | None) -> None:
-        self.vocabulary, self._marker = vocabulary, marker
+    def __init__(self, vocabulary: Vocabulary, marker: str | None, budget: int) -> None:
+        self.vocabulary, self._marker, self._budget = vocabulary, marker, budget
         self._anything = Mask(np.arange(len(vocabulary.pieces)), None, b"anything")
         self._over = Mask(np.array(vocabulary.eos[:1]), vocabulary.eos[0], b"over")
 
-    def advance(self, text: bytes, token: int) -> bytes:
-        return text + self.vocabulary.pieces[token]
+    def advance(self, state: tuple[bytes, int], token: int) -> tuple[bytes, int]:
+        return state[0] + self.vocabulary.pieces[token], state[1] + 1
 
-    def allowed(self, text: bytes, remaining: int) -> Mask:
-        return self._over if remaining <= 0 or (self._marker and self._marker.encode() in text) else self._anything
+    def allowed(self, state: tuple[bytes, int], remaining: int) -> Mask:
+        return self._over if self._is_over(*state) else self._anything
 
-    def own_tokens(self, tokens: Sequence[int], budget: int) -> list[int]:
+    def own_tokens(self, tokens: Sequence[int]) -> list[int]:
         text = b"".join(self.vocabulary.pieces[token] for token in tokens[:-1])
-        return list(tokens[:-1] if self.allowed(text, budget + 1 - len(tokens)) is self._over else tokens)
+        return list(tokens[:-1] if self._is_over(text, len(tokens) - 1) else tokens)
+
+    def _is_over(self, text: bytes, length: int) -> bool:
+        return length >= self._budget or bool(self._marker and self._marker.encode() in text)
 
 
 class _WideDrawer(TreeDrawer):
-    def _score(self, step: Step, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
+    def _score(self, step: Step, branches: Branches) -> Choices:
         tokens = branches.mask[0].tokens
         logits = self._runner.logits(step, slice(len(tokens)))
         if top_k := self._settings.top_k:  # spares sorting the whole vocabulary
             tokens = logits.topk(min(top_k, len(tokens))).indices.unique().numpy()
             logits = logits[:, tokens]
-        return tokens, self._settings.log_probs(logits, torch.tensor(True)).numpy()
+        log_probs = self._settings.log_probs(logits, torch.tensor(True)).numpy()
+        return Choices(tokens, log_probs, np.zeros(log_probs.shape))
 
 
 class UnmaskedDecoder(GenerateDecoder):
@@ -58,8 +62,8 @@ class UnmaskedDecoder(GenerateDecoder):
         generator, runner, counts = self.generator, self.generator.runner(), Counter(tasks)
         if runner is None:
             return super().batch(tasks, seed, settings, suffix)
-        guide: Any = _NoGrammar(generator.vocabulary, generator.format.end_marker)
+        guide: Any = _NoGrammar(generator.vocabulary, generator.format.end_marker, settings["max_new_tokens"])
         requests = [Request(generator.tokenizer.encode(generator.prompt(task) + suffix), guide) for task in counts]
         drawer = _WideDrawer(runner, requests, Settings(**settings), np.random.default_rng(seed), fresh=False)
         draws = dict(zip(counts, drawer.draw(list(counts.values()), lambda _: None), strict=True))
-        return [guide.own_tokens(draws[task].pop().tokens, settings["max_new_tokens"]) for task in tasks]
+        return [guide.own_tokens(draws[task].pop().tokens) for task in tasks]

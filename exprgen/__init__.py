@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from exprgen.engine.generation import generate as generate
+    from exprgen.engine.outputs import Output as Output
     from exprgen.engine.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
+    from exprgen.errors import BudgetExceeded as BudgetExceeded
     from exprgen.errors import ExprgenError as ExprgenError
     from exprgen.errors import ShortfallWarning as ShortfallWarning
     from exprgen.expressions.fitting import fit as fit
@@ -16,14 +18,16 @@ if TYPE_CHECKING:
     from exprgen.generator import load as load
     from exprgen.samples import Sample as Sample
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use: torch takes seconds, and parsing a formula needs none of it.
 _HOMES = {
+    "BudgetExceeded": "errors",
     "Expr": "expressions.tree",
     "ExprgenError": "errors",
     "Generator": "generator",
     "GrammarLogitsProcessor": "engine.processor",
+    "Output": "engine.outputs",
     "Sample": "samples",
     "ShortfallWarning": "errors",
     "Task": "expressions.task",

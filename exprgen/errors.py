@@ -1,5 +1,6 @@
 """Errors that the user can mend. Each message is one line and names the cause."""
 
+from collections.abc import Sequence
 from numbers import Integral
 
 
@@ -13,6 +14,14 @@ class GrammarError(ExprgenError):
 
 class BudgetError(ExprgenError):
     """A token budget too small for any output, or too large for the model."""
+
+
+class BudgetExceeded(ExprgenError):  # noqa: N818
+    """The budget overruled the model in some output. `outputs` holds every output of the call, closed or not."""
+
+    def __init__(self, message: str, outputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.outputs = list(outputs)
 
 
 class TaskError(ExprgenError):

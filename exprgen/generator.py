@@ -1,5 +1,6 @@
 """A model, its format and the sampler, joined."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import groupby
@@ -23,6 +24,7 @@ from exprgen.packing import reads_trees
 from exprgen.pretrained import check_context, eos_ids, pick_device
 from exprgen.processes import process_state
 from exprgen.samples import Quota, Sample, points_for
+from exprgen.sampling.changes import fingerprint
 from exprgen.sampling.distribution import Draw, Request, Settings
 from exprgen.sampling.generic import GenerateDrawer
 from exprgen.sampling.gpt2 import is_plain_gpt2
@@ -56,10 +58,18 @@ def load(
     model_dtype = fast_dtype if dtype and fast_dtype != torch.int8 else torch.float32
     checkpoint = Checkpoint(name, envelope, notation)
     model, tokenizer = checkpoint.open(model_dtype, trainable, base_model)
-    return Generator(model.to(device).eval(), tokenizer, checkpoint.format, fast_dtype, checkpoint.record, cuda_graphs)
+    model = model.to(device).eval()
+    generator = Generator(model, tokenizer, checkpoint.format, fast_dtype, checkpoint.record, cuda_graphs)
+    generator._model_is_shared = False
+    return generator
 
 
 class Generator:
+    """Any number of threads may share one. Their rounds of draws take turns."""
+
+    _runner: Runner | None
+    _packed_from: list | None  # the fingerprint of the weights that the runner holds
+
     def __init__(
         self,
         model: Any,
@@ -73,8 +83,23 @@ class Generator:
         self.record = dict(record or {})
         self.vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
         self._cuda_graphs = cuda_graphs
-        self._runner: Runner | None = None
-        self._packed_from: list[tuple[int, int]] | None = None
+        self._start_unpacked()
+
+    @property
+    def model(self) -> Any:
+        self._model_is_shared = True  # until someone else holds the model, it cannot change and needs no check
+        return self._model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._model, self._model_is_shared = model, True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_runner", "_packed_from")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _model_is_shared=True)
+        self._start_unpacked()
 
     def prompt(self, task: Task) -> str:
         return self.format.prompt(task)
@@ -86,11 +111,13 @@ class Generator:
     def automaton(self, task: Task) -> Automaton:
         return task_automaton(task, self.format, self.vocabulary)
 
-    def logits_processor(self, task: Task | Iterable[Task], max_new_tokens: int) -> GrammarLogitsProcessor:
+    def logits_processor(
+        self, task: Task | Iterable[Task], max_new_tokens: int | None = None
+    ) -> GrammarLogitsProcessor:
         """For one task, or for a batch with a task for each prompt."""
         tasks = _listed(task)
         for each in tasks:
-            self._check_context(each, max_new_tokens)
+            self._check_context(each, 1 if max_new_tokens is None else max_new_tokens)
         return GrammarLogitsProcessor.following(list(map(self.automaton, tasks)), max_new_tokens)
 
     def sample(self, task: Task | Iterable[Task], n: int = 1, **options: Any) -> list[Sample]:
@@ -132,28 +159,38 @@ class Generator:
     def log_prob(self, samples: Sample | Iterable[Sample]) -> torch.Tensor:
         """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
         samples = [samples] if isinstance(samples, Sample) else list(samples)
-        parts = [torch.zeros(0, device=self.model.device)]
-        with torch.set_grad_enabled(torch.is_grad_enabled() and hasattr(self.model, "peft_config")):
+        parts = [torch.zeros(0, device=self._model.device)]
+        with torch.set_grad_enabled(torch.is_grad_enabled() and hasattr(self._model, "peft_config")):
             for (settings, _), run in groupby(
                 enumerate(samples), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
             ):
                 batch = [sample for _, sample in run]
                 requests = [self._request(sample.task) for sample in batch]
                 parts.append(
-                    score(self.model, requests, [sample.token_ids for sample in batch], settings, self._reads_trees)
+                    score(self._model, requests, [sample.token_ids for sample in batch], settings, self._reads_trees)
                 )
         return torch.cat(parts)
 
     def runner(self) -> Runner | None:
         """The tuned forward pass, packed again whenever the weights have changed; None for a model it does not fit."""
-        weights = [(parameter.data_ptr(), parameter._version) for parameter in self.model.parameters()]
-        if weights != self._packed_from:
-            self._runner = Runner(self.model, self.dtype, self._cuda_graphs) if is_plain_gpt2(self.model) else None
-            self._packed_from = weights
-        return self._runner
+        with self._lock:
+            if not is_plain_gpt2(self._model):
+                self._packed_from = self._runner = None
+            elif self._packed_from is None or self._model_is_shared:
+                current = [self.dtype, *fingerprint(self._model)]
+                if current != self._packed_from:
+                    self._packed_from = None  # so that an interrupted packing is done again
+                    if not (self._runner and self._runner.repack(self._model, self.dtype)):
+                        self._runner = Runner(self._model, self.dtype, self._cuda_graphs)
+                    self._packed_from = current
+            return self._runner
 
     def __repr__(self) -> str:
-        return f"Generator({self.model.name_or_path!r}, {self.format}, {self.model.device})"
+        return f"Generator({self._model.name_or_path!r}, {self.format}, {self._model.device})"
+
+    def _start_unpacked(self) -> None:
+        self._lock = threading.RLock()
+        self._runner = self._packed_from = None
 
     def _fill(
         self, quotas: list[Quota], settings: Settings, rng: np.random.Generator, progress: bool, sharded: bool
@@ -165,10 +202,15 @@ class Generator:
         ) as bar:
             while quotas:
                 group, quotas = quotas[:together], quotas[together:]
-                drawer = self._drawer([quota.task for quota in group], settings, rng, group[0].unique, sharded)
+                drawer, packed_from = None, None
                 ready: list[list[Sample]] = [[] for _ in group]
                 while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
-                    draws = drawer.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
+                    with self._lock:
+                        runner = self.runner()
+                        if drawer is None or packed_from is not self._packed_from:  # its tree is of the old weights
+                            tasks, packed_from = [quota.task for quota in group], self._packed_from
+                            drawer = self._drawer(runner, tasks, settings, rng, group[0].unique, sharded)
+                        draws = drawer.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
                     for quota, count, own, kept in zip(group, counts, draws, ready, strict=True):
                         if count:
                             kept += quota.filter(self._sample(quota.task, draw, settings) for draw in own)
@@ -181,15 +223,21 @@ class Generator:
                     done += quota.n
 
     def _drawer(
-        self, tasks: list[Task], settings: Settings, rng: np.random.Generator, fresh: bool, sharded: bool
+        self,
+        runner: Runner | None,
+        tasks: list[Task],
+        settings: Settings,
+        rng: np.random.Generator,
+        fresh: bool,
+        sharded: bool,
     ) -> Drawer:
-        requests, runner = list(map(self._request, tasks)), self.runner()
+        requests = list(map(self._request, tasks))
         for request in requests:
             request.automaton.check_budget(settings.max_new_tokens)
         drawer: Drawer = (
             TreeDrawer(runner, requests, settings, rng, fresh)
             if runner
-            else GenerateDrawer(self.model, requests, settings, rng)
+            else GenerateDrawer(self._model, requests, settings, rng)
         )
         return ShardedDrawer(drawer) if sharded else drawer
 
@@ -198,15 +246,15 @@ class Generator:
 
     def _sample(self, task: Task, draw: Draw, settings: Settings) -> Sample:
         text = self.format.expression(self.vocabulary.text(draw.tokens))
-        return Sample(task, list(draw.tokens), draw.logprob, settings, self.format.notation, text)
+        return Sample(task, list(draw.tokens), draw.logprob, settings, self.format.notation, text, draw.closed)
 
     def _check_context(self, task: Task, max_new_tokens: int) -> None:
         require_count("max_new_tokens", max_new_tokens, 0, BudgetError)
-        check_context(self.model, len(self.tokenizer.encode(self.prompt(task))), max_new_tokens)
+        check_context(self._model, len(self.tokenizer.encode(self.prompt(task))), max_new_tokens)
 
     @cached_property
     def _reads_trees(self) -> bool:
-        return reads_trees(self.model)
+        return reads_trees(self._model)
 
 
 def _listed(task: Task | Iterable[Task]) -> list[Task]:

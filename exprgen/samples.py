@@ -31,6 +31,7 @@ class Sample:
     settings: Settings
     notation: str
     model_text: str  # the expression with x_i for the variables
+    closed: bool = False  # the budget overruled a token that the model would have taken
     draws: int = 1  # this one, and those that the filters refused since the sample before it
 
     @property

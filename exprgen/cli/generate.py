@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from exprgen.cli.options import add_device, add_sampling
-from exprgen.errors import require_count
+from exprgen.errors import BudgetExceeded, require_count
 
 _BATCH_ROWS = 32
 
@@ -19,6 +19,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-n", type=int, default=1, help="how many outputs (default: 1)")
     parser.add_argument(
         "--format", choices=("text", "jsonl"), default="text", help="jsonl keeps each output on one line"
+    )
+    parser.add_argument(
+        "--on-budget",
+        choices=("raise", "close"),
+        default="raise",
+        help="when the budget overrules the model: leave that output out and fail (default), or print it",
     )
     add_sampling(parser)
     add_device(parser)
@@ -48,16 +54,29 @@ def run(arguments: Namespace) -> None:
     model = load_model(arguments.model, pick_dtype(arguments.dtype or "float32", device)).to(device)
     torch.manual_seed(torch.seed() if arguments.seed is None else arguments.seed % 2**64)
     options = {"temperature": settings.temperature, "top_k": settings.top_k or 0, "top_p": settings.top_p or 1.0}
+    left_out = 0
     for first in tqdm(range(0, arguments.n, _BATCH_ROWS), disable=None, delay=1, unit="batch", leave=False):
         prompts = [prompt] * min(_BATCH_ROWS, arguments.n - first)
-        for text in generate(
+        for output in generate(
             model,
             tokenizer,
             prompts,
             arguments.grammar,
             settings.max_new_tokens,
             start=arguments.start,
+            on_budget="close",
             do_sample=True,
             **options,
         ):
-            print(json.dumps({"text": text}) if arguments.format == "jsonl" else text, flush=True)
+            # A pipe does not see the exit status, so a closed text must not reach it unasked.
+            if output.closed and arguments.on_budget == "raise":
+                left_out += 1
+            elif arguments.format == "jsonl":
+                print(json.dumps({"text": output, "closed": output.closed}), flush=True)
+            else:
+                print(output, flush=True)
+    if left_out:
+        raise BudgetExceeded(
+            f"the budget of {settings.max_new_tokens} tokens overruled the model in {left_out} of {arguments.n} "
+            "outputs, which are left out; raise --max-new-tokens, or pass --on-budget close to accept such texts"
+        )

@@ -80,7 +80,7 @@ def _line(sample: "Sample", format: str) -> str:
     if format == "jsonl":
         task = sample.task
         row = {"vars": task.vars, "ops": task.ops, "cons": "C" if task.constant else None, "expr": sample.text}
-        return json.dumps({**row, "logprob": sample.logprob, "token_ids": sample.token_ids})
+        return json.dumps({**row, "logprob": sample.logprob, "token_ids": sample.token_ids, "closed": sample.closed})
     if format == "text":
         return sample.text
     return sample.expr.latex() if format == "latex" else str(sample.expr.sympy())

@@ -1,9 +1,10 @@
 """The token automaton: which tokens keep the text valid and let it finish in time."""
 
 import math
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from exprgen.engine.summaries import Summaries, TooLargeError
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import BudgetError, GrammarError, require_count
 
+NO_BUDGET = 2**31  # so many tokens that the grammar alone decides the mask
 MAX_CACHED_ENTRIES = 400_000
 MAX_CACHED_BYTES = 256 * 2**20
 # Tokens are counted exactly for a grammar within all three of these. Past them, each byte counts as a token.
@@ -44,8 +46,15 @@ class State:
 
 
 class Automaton:
+    """Any number of threads may share one: known answers are read freely, and new ones are worked out under a lock.
+
+    A table here, or in the parts below, is only ever given a finished answer, so an interrupt leaves all of them right.
+    """
+
     def __init__(self, grammar: Grammar, vocabulary: Vocabulary, rule: Rule | None = None) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, self._rule = vocabulary, rule
+        self._lock = threading.RLock()
+        self._with_more_eos: dict[tuple[int, ...], Automaton] = {}
         self._language = Language(grammar, vocabulary.single_bytes)
         self._splitter = Splitter(self._language.lexer, vocabulary)
         self._ruled = None if rule is None else RuledParser(self._language, self._splitter, rule)
@@ -57,6 +66,19 @@ class Automaton:
         self._masks: dict[frozenset[Group] | bytes, Mask] = {}
         self._answers = self._mask_bytes = 0
         self.start = self._state([self._language.first(self._parser)])
+
+    def __reduce__(self) -> tuple:
+        """A copy compiles again, and starts with empty caches."""
+        return Automaton, (self._language.grammar, self.vocabulary, self._rule)
+
+    def also_ending_on(self, eos: Iterable[int]) -> "Automaton":
+        """The same language, where these tokens end a text too."""
+        pieces, own = self.vocabulary.pieces, self.vocabulary.eos
+        more = tuple(sorted({token for token in eos if 0 <= token < len(pieces)}.difference(own)))
+        if more and more not in self._with_more_eos:
+            vocabulary = _vocabulary_ending_on(self.vocabulary, own + more)
+            self._with_more_eos[more] = Automaton(self._language.grammar, vocabulary, self._rule)
+        return self._with_more_eos[more] if more else self
 
     @property
     def cached_entries(self) -> int:
@@ -79,9 +101,10 @@ class Automaton:
         return following
 
     def read(self, state: State, piece: bytes) -> State:
-        self._make_room()
-        configs = self._language.read(self._parser, state.configs, piece) if piece else ()
-        return self._state(config for config in configs if self._bound(*config) < math.inf)
+        with self._lock:
+            self._make_room()
+            configs = self._language.read(self._parser, state.configs, piece) if piece else ()
+            return self._state(config for config in configs if self._bound(*config) < math.inf)
 
     def alive(self, state: State) -> bool:
         return bool(state.configs)
@@ -89,24 +112,29 @@ class Automaton:
     def allowed(self, state: State, remaining: int) -> Mask:
         """The tokens after which a valid text and its EOS still fit in `remaining`. Only EOS, where there are none."""
         if state.loose is None:
-            self._make_room()
-            bounds = [(self._bound(stack, group.state), group) for stack, group in self._groups(state)]
-            live = [pair for pair in bounds if pair[0] < math.inf]
-            state.loose = self._mask(state, [group for _, group in live])
-            state.loose_from = 2 + max([bound for bound, _ in live], default=-1)
+            with self._lock:
+                self._make_room()
+                bounds = [(self._bound(stack, group.state), group) for stack, group in self._groups(state)]
+                live = [pair for pair in bounds if pair[0] < math.inf]
+                state.loose_from = 2 + max([bound for bound, _ in live], default=-1)
+                state.loose = self._mask(state, [group for _, group in live])
         if remaining >= state.loose_from and state.loose_from < UNSPELLABLE:
             return state.loose
-        if remaining not in state.tight:
-            self._make_room()
-            fitting = [group for stack, group in self._groups(state) if self._fits(stack, group.state, remaining - 2)]
-            state.tight[remaining] = self._mask(state, fitting)
-        return state.tight[remaining]
+        mask = state.tight.get(remaining)
+        if mask is None:
+            with self._lock:
+                self._make_room()
+                groups = self._groups(state)
+                fitting = [group for stack, group in groups if self._fits(stack, group.state, remaining - 2)]
+                mask = state.tight[remaining] = self._mask(state, fitting)
+        return mask
 
     def openers(self, piece: bytes, budget: int) -> list[np.ndarray]:
         """The tokens that spell `piece` and then begin a text which fits the budget."""
         rest = self.vocabulary.after(piece).tobytes() if piece else b""
-        groups = self._groups(self.start, rest) if rest else []
-        return [group.tokens for stack, group in groups if self._fits(stack, group.state, budget - 2)]
+        with self._lock:
+            groups = self._groups(self.start, rest) if rest else []
+            return [group.tokens for stack, group in groups if self._fits(stack, group.state, budget - 2)]
 
     def along(self, tokens: Iterable[int], budget: int) -> list[Mask]:
         """The mask from which each of these tokens was drawn."""
@@ -117,16 +145,19 @@ class Automaton:
         return masks
 
     def accepts(self, state: State) -> bool:
-        return self._language.accepts(self._parser, state.configs)
+        with self._lock:
+            return self._language.accepts(self._parser, state.configs)
 
     def check_budget(self, budget: int) -> None:
         require_count("max_new_tokens", budget, 0, BudgetError)
         (first,) = self.start.configs
-        if not self._fits(*first, budget - 1):
+        with self._lock:
+            if self._fits(*first, budget - 1):
+                return
             least = self._cost(*first) + 1
-            if least == math.inf:
-                raise GrammarError("this tokenizer cannot spell any text of the grammar")
-            raise BudgetError(f"a budget of {budget} tokens is too small: the least is {least:.0f}, EOS included")
+        if least == math.inf:
+            raise GrammarError("this tokenizer cannot spell any text of the grammar")
+        raise BudgetError(f"a budget of {budget} tokens is too small: the least is {least:.0f}, EOS included")
 
     def _groups(self, state: State, suffixes: Suffixes = WHOLE) -> list[tuple[Any, Group]]:
         """Every group of tokens that the lexer and the parser can read, with the stack that it leaves."""
@@ -214,3 +245,8 @@ class Automaton:
             table.clear()
         self._answers = self._mask_bytes = 0
         self._states[self.start.configs] = self.start
+
+
+@lru_cache(maxsize=4)
+def _vocabulary_ending_on(vocabulary: Vocabulary, eos: tuple[int, ...]) -> Vocabulary:
+    return Vocabulary(vocabulary.pieces, eos)

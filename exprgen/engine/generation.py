@@ -1,17 +1,18 @@
-"""generate() wrapped so that it cannot return an invalid text."""
+"""generate() wrapped so that it cannot return an invalid text, nor one that the budget changed unnoticed."""
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
+import torch
 
-from exprgen.engine.automaton import Automaton, Mask, State
-from exprgen.engine.processor import GrammarLogitsProcessor
+from exprgen.engine.decoding import Guide
+from exprgen.engine.healing import HealedStreamer, Healing
+from exprgen.engine.outputs import Output, RecordingProcessor
 from exprgen.engine.sources import GrammarSource, compile_grammars
 from exprgen.engine.vocabulary import vocabulary_of
-from exprgen.errors import ModelError, SettingError, first_line
-from exprgen.pretrained import check_context, eos_ids, left_padded, until_eos
+from exprgen.errors import BudgetExceeded, ExprgenError, ModelError, SettingError, first_line
+from exprgen.pretrained import check_context, eos_ids, left_padded
 
 _CUTS_SHORT, _DROPS_MASK, _SET_HERE = "can cut the output short", "can bypass the grammar", "is set by exprgen.generate"
 _REFUSED = {
@@ -22,34 +23,6 @@ _REFUSED = {
 }
 
 
-class Healing:
-    """Stands where the prompt's last token stood. The model writes it again, or a longer one that starts the output."""
-
-    def __init__(self, automaton: Automaton, token: int, budget: int) -> None:
-        self.automaton, self.vocabulary, self.start, self._token = automaton, automaton.vocabulary, None, token
-        self.piece = self.vocabulary.pieces[token]
-        tokens = np.unique(np.concatenate([[token], *automaton.openers(self.piece, budget)]))
-        self.first = Mask(tokens, token if len(tokens) == 1 else None, tokens.tobytes())
-
-    def advance(self, state: tuple[State, int] | None, token: int) -> tuple[State, int]:
-        """With the automaton's state goes 1 if the first token wrote output, for then it counts against the budget."""
-        if state is not None:
-            return self.automaton.advance(state[0], token), state[1]
-        if token == self._token:
-            return self.automaton.start, 0
-        surplus = self.vocabulary.pieces[token][len(self.piece) :] if token in self.first.tokens else b""
-        return self.automaton.read(self.automaton.start, surplus), 1
-
-    def allowed(self, state: tuple[State, int] | None, remaining: int) -> Mask:
-        return self.first if state is None else self.automaton.allowed(state[0], remaining - state[1])
-
-    def alive(self, state: tuple[State, int] | None) -> bool:
-        return state is None or self.automaton.alive(state[0])
-
-    def check_budget(self, budget: int) -> None:
-        self.automaton.check_budget(budget - 1)
-
-
 def generate(
     model: Any,
     tokenizer: Any,
@@ -58,12 +31,18 @@ def generate(
     max_new_tokens: int,
     *,
     start: str = "start",
+    on_budget: Literal["raise", "close"] = "raise",
     **options: Any,
-) -> list[str]:
-    """Valid texts, without their prompts: `num_return_sequences` for each prompt. `options` go to `model.generate`."""
+) -> list[Output]:
+    """Valid texts, without their prompts: `num_return_sequences` for each prompt. `options` go to `model.generate`.
+
+    If the budget overruled the model in any of them, this raises `BudgetExceeded`, unless `on_budget` is "close".
+    """
+    if on_budget not in ("raise", "close"):
+        raise SettingError(f"on_budget must be 'raise' or 'close', not {on_budget!r}")
+    vocabulary = vocabulary_of(tokenizer, _eos(model, tokenizer, options))
     config = _checked_config(model, options)
     prompts = [prompts] if isinstance(prompts, str) else list(prompts)
-    vocabulary = vocabulary_of(tokenizer, options.pop("eos_token_id", None) or eos_ids(model, tokenizer))
     automata = compile_grammars(grammar, vocabulary, start)
     if len(automata) not in (1, len(prompts)):
         raise SettingError(f"{len(automata)} grammars for {len(prompts)} prompts; give one, or one for each")
@@ -72,32 +51,41 @@ def generate(
     if not prompts:
         return []
     automata = automata * (len(prompts) // len(automata))
-    eos = list(vocabulary.eos)
-    opening = [eos[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id]
-    # A chat template may have written the BOS that the tokenizer would add.
-    has_bos = [bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token) for prompt in prompts]
-    rows = [
-        tokenizer.encode(text, add_special_tokens=not bos) or opening
-        for text, bos in zip(prompts, has_bos, strict=True)
-    ]
+    pad = vocabulary.eos[0]
+    opening = [pad if tokenizer.bos_token_id is None else tokenizer.bos_token_id]
+    rows = [_encode(tokenizer, prompt) or opening for prompt in prompts]
     check_context(model, max(map(len, rows)), max_new_tokens)
 
-    healings = [Healing(automaton, row[-1], max_new_tokens) for automaton, row in zip(automata, rows, strict=True)]
-    healed = [healing.first.only is None for healing in healings]
-    texts: dict[int, list[str]] = {}
-    for heal in sorted(set(healed)):
-        chosen = [index for index in range(len(rows)) if healed[index] == heal]
-        guides: list[Any] = [(healings if heal else automata)[index] for index in chosen]
-        inputs = left_padded(
-            [rows[index][: len(rows[index]) - heal] or opening for index in chosen], eos[0], model.device
+    guides: Sequence[Guide] = automata
+    budget = max_new_tokens
+    healings = [Healing(automaton, row[-1]) for automaton, row in zip(automata, rows, strict=True)]
+    if any(healing.heals for healing in healings):
+        if options.get("streamer") is not None:
+            whole_prompts = left_padded(rows, pad, torch.device("cpu"))["input_ids"]
+            options["streamer"] = HealedStreamer(options["streamer"], whole_prompts, healings)
+        rows = [row[: len(row) - healing.heals] or opening for row, healing in zip(rows, healings, strict=True)]
+        guides, budget = healings, max_new_tokens + 1
+    outputs = _run(model, left_padded(rows, pad, model.device), guides, budget, config, options)
+    if on_budget == "raise" and (closed := sum(output.closed for output in outputs)):
+        raise BudgetExceeded(
+            f"the budget of {max_new_tokens} tokens overruled the model in {closed} of {len(outputs)} outputs; "
+            'raise max_new_tokens, or pass on_budget="close" to accept such texts',
+            outputs,
         )
-        outputs = _run(model, inputs, guides, max_new_tokens + heal, config, options)
-        each = len(outputs) // len(chosen)
-        for place, (index, guide) in enumerate(zip(chosen, guides, strict=True)):
-            texts[index] = _valid_texts(
-                guide, outputs[place * each : (place + 1) * each], len(guide.piece) if heal else 0
-            )
-    return [text for index in range(len(rows)) for text in texts[index]]
+    return outputs
+
+
+def _eos(model: Any, tokenizer: Any, options: dict[str, Any]) -> list[int]:
+    for given in (options.get("eos_token_id"), getattr(options.get("generation_config"), "eos_token_id", None)):
+        if given is not None:
+            return torch.as_tensor(given).flatten().tolist()
+    return eos_ids(model, tokenizer)
+
+
+def _encode(tokenizer: Any, prompt: str) -> list[int]:
+    # A chat template may have written the BOS that the tokenizer would add.
+    has_bos = bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
+    return tokenizer.encode(prompt, add_special_tokens=not has_bos)
 
 
 def _checked_config(model: Any, options: dict[str, Any]) -> Any:
@@ -118,34 +106,16 @@ def _checked_config(model: Any, options: dict[str, Any]) -> Any:
 
 
 def _run(
-    model: Any, inputs: dict, guides: list[Any], budget: int, config: Any, options: dict[str, Any]
-) -> list[list[int]]:
-    eos = list(guides[0].vocabulary.eos)
-    processors = [*(options.get("logits_processor") or ()), GrammarLogitsProcessor.following(guides, budget)]
+    model: Any, inputs: dict, guides: Sequence[Guide], budget: int, config: Any, options: dict[str, Any]
+) -> list[Output]:
+    eos, processor = list(guides[0].vocabulary.eos), RecordingProcessor.following(guides, budget)
+    processors = [*(options.get("logits_processor") or ()), processor]
     ours = {"max_new_tokens": budget, "eos_token_id": eos, "pad_token_id": eos[0], "return_dict_in_generate": False}
-    config = deepcopy(config)
     try:
         arguments = config.update(**options | ours) | {"logits_processor": processors}
-        output = model.generate(**inputs, generation_config=config, **arguments)
+        sequences = model.generate(**inputs, generation_config=config, **arguments)
+    except ExprgenError:
+        raise
     except ValueError as error:
         raise SettingError(f"generate() refuses these options: {first_line(error)}") from error
-    return [until_eos(row, eos) for row in output[:, inputs["input_ids"].shape[1] :].tolist()]
-
-
-def _valid_texts(guide: Any, outputs: list[list[int]], repeated_bytes: int) -> list[str]:
-    texts: list[str] = []
-    for tokens in outputs:
-        state = guide.start
-        for token in tokens[:-1]:
-            state = guide.advance(state, token)
-        if (
-            tokens
-            and tokens[-1] in guide.vocabulary.eos
-            and guide.alive(state)
-            and tokens[-1] in guide.allowed(state, 2**31).tokens
-        ):
-            texts.append(guide.vocabulary.text(tokens, repeated_bytes))
-    if not texts:
-        raise SettingError("generate() ended a row outside the grammar; one of the options overrides the mask")
-    # Beam search pads its answer with dead beams when it finds too few texts.
-    return texts + texts[:1] * (len(outputs) - len(texts))
+    return processor.outputs(sequences.cpu().numpy())

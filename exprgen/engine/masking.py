@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -14,6 +15,8 @@ from exprgen.errors import ModelError
 _SPARSE_UP_TO = 2000
 _MAX_DENSE_MASKS = 256
 _MAPPED_FROM = 2**20
+# A score this low is a ban. `remove_invalid_values` writes the lowest float, which a temperature turns back into -inf.
+_BANNED = -1e30
 
 
 class Masker:
@@ -22,10 +25,7 @@ class Masker:
 
     def __call__(self, scores: torch.Tensor, masks: Sequence[Mask]) -> torch.Tensor:
         width = scores.shape[1]
-        if (highest := max([mask.tokens.item(-1) for mask in set(masks)])) >= width:
-            raise ModelError(
-                f"the grammar allows token {highest}, but the model scores only {width}; resize its embeddings"
-            )
+        require_scored(masks, width)
         masked = self._empty_like(scores)
         dense = [row for row, mask in enumerate(masks) if len(mask.tokens) > _SPARSE_UP_TO]
         for first, last in zip([-1, *dense], [*dense, len(masks)], strict=True):
@@ -38,11 +38,12 @@ class Masker:
         tokens = [mask.tokens if len(mask.tokens) <= _SPARSE_UP_TO else mask.tokens[:1] for mask in masks]
         offsets = np.arange(0, len(masks) * width, width).repeat([len(row) for row in tokens])
         places = torch.from_numpy(np.concatenate(tokens) + offsets).to(scores.device)
-        kept = scores.take(places)
-        masked.put_(places, kept)
-        if kept.min().item() == -math.inf:
+        kept = scores.reshape(-1).gather(0, places)  # Apple's GPUs have neither take nor put_
+        masked.view(-1).scatter_(0, places, kept)
+        banned = max(_BANNED, torch.finfo(scores.dtype).min)
+        if kept.min().item() <= banned:
             # An earlier processor may have banned every legal token. The grammar wins, and they tie.
-            for row in masked.amax(1).isneginf().nonzero().flatten().tolist():
+            for row in (masked.amax(1) <= banned).nonzero().flatten().tolist():
                 masked[row, masks[row].tokens] = 0
         return masked
 
@@ -50,13 +51,22 @@ class Masker:
         """A fresh block of this size costs more in page faults than the masking, so reuse one once it is free."""
         if not scores.is_cpu or scores.nbytes < _MAPPED_FROM:
             return torch.empty(scores.shape, dtype=scores.dtype, device=scores.device)
-        block = self._spare.pop() if self._spare else None
+        block = None
+        with suppress(IndexError):  # no test before the pop: another thread may take the last block in between
+            block = self._spare.pop()
         if block is None or len(block) != scores.nbytes:
             block = np.empty(scores.nbytes, dtype=np.uint8)
         del self._spare[1:]
         lent = block.view()
         weakref.finalize(lent, self._spare.append, block)
         return torch.from_numpy(lent).view(scores.dtype).view(scores.shape)
+
+
+def require_scored(masks: Sequence[Mask], width: int) -> None:
+    if (highest := max([mask.tokens.item(-1) for mask in set(masks)])) >= width:
+        raise ModelError(
+            f"the grammar allows token {highest}, but the model scores only {width}; resize its embeddings"
+        )
 
 
 @lru_cache(maxsize=_MAX_DENSE_MASKS)

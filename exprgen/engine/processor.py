@@ -1,50 +1,42 @@
 """The transformers LogitsProcessor."""
 
+import threading
+import weakref
+from collections import deque
 from collections.abc import Iterable, Sequence
-from functools import cache
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from exprgen.engine.automaton import Mask
+from exprgen.engine.automaton import NO_BUDGET
+from exprgen.engine.calls import GenerateCall, running_call
+from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding, Guide
 from exprgen.engine.masking import Masker
 from exprgen.engine.sources import GrammarSource, compile_grammars
-from exprgen.engine.vocabulary import Vocabulary, vocabulary_of
+from exprgen.engine.vocabulary import vocabulary_of
+from exprgen.engine.watching import Watcher
 from exprgen.errors import SettingError
 
-
-class Guide(Protocol):
-    """An `Automaton`, or one that first completes a prompt's last token."""
-
-    vocabulary: Vocabulary
-    start: Any
-
-    def advance(self, state: Any, token: int) -> Any: ...
-    def allowed(self, state: Any, remaining: int) -> Mask: ...
-    def alive(self, state: Any) -> bool: ...
-    def check_budget(self, budget: int) -> None: ...
-
-
-class _Cursor(NamedTuple):
-    state: Any
-    used: int
-    finished: bool
+_REMEMBERED_LOOPS = 16
 
 
 class GrammarLogitsProcessor(LogitsProcessor):
-    """Allows a token exactly when some valid output starts with it and can finish, EOS included, in `max_new_tokens`.
+    """Allows a token exactly when some valid output starts with it.
 
-    `grammar` is Lark text or a Path, or a list with one of them for each prompt. A row's state follows from its tokens,
-    never from its place in the batch, so beams, drafts and later calls need no care.
+    With `max_new_tokens`, that output must also finish within the budget, EOS included, and `closed` tells where this
+    overruled the model. `grammar` is Lark text or a Path, or a list with one of them for each prompt.
     """
+
+    _checks_beams = True
+    _latest: Decoding | None = None
 
     def __init__(
         self,
         grammar: GrammarSource | Sequence[GrammarSource],
         tokenizer: Any,
-        max_new_tokens: int,
+        max_new_tokens: int | None = None,
         *,
         start: str = "start",
         eos_token_id: int | Iterable[int] | None = None,
@@ -52,99 +44,95 @@ class GrammarLogitsProcessor(LogitsProcessor):
         self._follow(compile_grammars(grammar, vocabulary_of(tokenizer, eos_token_id), start), max_new_tokens)
 
     @classmethod
-    def following(cls, guides: Sequence[Guide], max_new_tokens: int) -> Self:
+    def following(cls, guides: Sequence[Guide], max_new_tokens: int | None) -> Self:
         processor = cls.__new__(cls)
         processor._follow(guides, max_new_tokens)
         return processor
 
+    def __reduce__(self) -> tuple:
+        """A copy has the grammar and the budget, and no memory of calls."""
+        return self.following, (self._guides, self.max_new_tokens)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self.following(self._guides, self.max_new_tokens)  # automata never change, so they can be shared
+
     def reset(self) -> None:
-        """Take the next call's input as the prompt. Needed only if it could pass for a step of the last call."""
-        self._seen: dict[int, _Cursor] = {}
-        self._prompts = np.empty((0, 0))
-        self._may_have_ended = False
+        """In a decoding loop of your own, take the next input as the prompt. generate() does not need this."""
+        self._loops.clear()
+
+    def closed(self, sequences: Any) -> list[bool]:
+        """For each sequence that the last call returned, whether the budget overruled the model or it was cut off."""
+        rows = _as_array(getattr(sequences, "sequences", sequences))
+        # The call ran in this thread or, as with a streamer, in another.
+        for decoding in (getattr(self._of_thread, "decoding", None), self._latest):
+            if decoding and rows.ndim == 2 and len(rows) % decoding.groups == 0 and (flags := decoding.closed(rows)):
+                return flags
+        raise SettingError("closed() takes all the sequences that this processor's last call returned, with prompts")
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        rows = input_ids.cpu().numpy()
-        repeats, left_over = divmod(len(rows), len(self._guides))
-        if left_over:
-            raise SettingError(f"{len(self._guides)} grammars do not divide a batch of {len(rows)} rows")
-        owners = np.arange(len(rows)) // repeats
-        guides = [self._guides[owner] for owner in owners.tolist()]
-        cursors = self._locate(rows, owners, guides)
-        if not self._may_have_ended:
-            self._may_have_ended = any(map(self._offers_eos, guides, cursors))
-        budget = self.max_new_tokens
-        return self._masker(
-            scores,
-            [guide.allowed(state, budget - used) for guide, (state, used, _) in zip(guides, cursors, strict=True)],
-        )
+        rows, call = _as_array(input_ids), running_call()
+        watcher = None if call is None else self._step_of_call(call, rows)
+        decoding = self._step_of_loop(rows) if watcher is None else watcher.decoding
+        self._latest = self._of_thread.decoding = decoding
 
-    def _follow(self, guides: Sequence[Guide], max_new_tokens: int) -> None:
+        masks, prefixes = decoding.masks(), decoding.prefixes
+        masked = self._masker(scores, masks)
+        narrowed = [row for row, mask in enumerate(masks) if mask.content != prefixes[row].grammar_mask.content]
+        if narrowed:
+            tokens = watcher.preferences(narrowed, scores, self._masker) if watcher else [UNKNOWN_TOKEN] * len(narrowed)
+            for row, token in zip(narrowed, tokens, strict=True):
+                prefixes[row].preferred = token  # a draft's is overwritten when the model checks the draft
+        if watcher:
+            watcher.check(masked)
+        return masked
+
+    def _follow(self, guides: Sequence[Guide], max_new_tokens: int | None) -> None:
         for guide in guides:
-            guide.check_budget(max_new_tokens)
+            guide.check_budget(NO_BUDGET if max_new_tokens is None else max_new_tokens)
         self._guides, self.max_new_tokens = guides, max_new_tokens
-        self._eos = guides[0].vocabulary.eos
         self._masker = Masker()
-        self.reset()
+        self._watchers: dict[int, Watcher] = {}  # for each generate() call that is running
+        self._loops: deque[Decoding] = deque(maxlen=_REMEMBERED_LOOPS)
+        self._of_thread = threading.local()
 
-    def _locate(self, rows: np.ndarray, owners: np.ndarray, guides: list[Guide]) -> list[_Cursor]:
-        """generate() never says where a call begins. Within one, each row is a row seen before plus one token."""
-        width = rows.shape[1]
-        weights = _hash_weights(width.bit_length())
-        hashes = rows @ weights[1 : width + 1] + (owners * weights[0] + width)
-        keys = hashes.tolist()
-        cursors = self._step(rows[:, -1], keys, hashes - rows[:, -1] * weights[width] - 1, guides) if width else None
-        if cursors is None and not self._may_have_ended:
-            cursors = self._replay(rows, guides)
-        if cursors is None or not any(cursor.used for cursor in cursors):
-            self.reset()
-            self._prompts = rows.copy()
-        elif not self._all_over(cursors, guides):
-            self._seen.update(zip(keys, cursors, strict=True))
-            return cursors
-        cursors = [_Cursor(guide.start, 0, False) for guide in guides]
-        self._seen.update(zip(keys, cursors, strict=True))
-        return cursors
+    def _step_of_call(self, call: GenerateCall, rows: np.ndarray) -> Watcher:
+        key = id(call.config)
+        if key not in self._watchers:
+            weakref.finalize(call.config, self._watchers.pop, key, None)
+            self._watchers[key] = self._begin(call, rows)
+        watcher = self._watchers[key]
+        if not (prefixes := watcher.decoding.locate(rows)):
+            raise SettingError("the processor was given rows that do not start with the prompts of the running call")
+        watcher.decoding.move_to(rows, prefixes)
+        return watcher
 
-    def _step(
-        self, tokens: np.ndarray, keys: list[int], parents: np.ndarray, guides: list[Guide]
-    ) -> list[_Cursor] | None:
-        cursors = []
-        for key, parent, token, guide in zip(keys, parents.tolist(), tokens.tolist(), guides, strict=True):
-            if cursor := self._seen.get(key):
-                cursors.append(cursor)
-            elif cursor := self._seen.get(parent):
-                cursors.append(self._advance(guide, cursor, token))
-            else:
-                return None
-        return cursors
+    def _begin(self, call: GenerateCall, prompts: np.ndarray) -> Watcher:
+        """The call's own EOS ids and length limit count too, since it stops on them whatever the mask says."""
+        guides, budget = [guide.also_ending_on(call.eos) for guide in self._guides], self.max_new_tokens
+        if budget is not None:
+            budget = min(budget, call.config.max_length - max(call.prompt_length, prompts.shape[1]))
+        for guide in guides:
+            guide.check_budget(NO_BUDGET if budget is None else budget)
+        decoding = Decoding(guides, budget, prompts, groups=max(1, len(prompts) // call.config.num_beams))
+        return Watcher(call, self, decoding, self._checks_beams)
 
-    def _replay(self, rows: np.ndarray, guides: list[Guide]) -> list[_Cursor] | None:
-        """For a caller that skips steps."""
-        width = self._prompts.shape[1]
-        if not np.array_equal(rows[:, :width], self._prompts):
-            return None
-        cursors = [_Cursor(guide.start, 0, False) for guide in guides]
-        for tokens in rows[:, width:].T.tolist():
-            cursors = list(map(self._advance, guides, cursors, tokens))
-        return cursors
-
-    def _advance(self, guide: Guide, cursor: _Cursor, token: int) -> _Cursor:
-        return _Cursor(guide.advance(cursor.state, token), cursor.used + 1, cursor.finished or token in self._eos)
-
-    def _all_over(self, cursors: list[_Cursor], guides: list[Guide]) -> bool:
-        """With no row alive, these are new prompts that extend the old ones. Only beams go on once all end."""
-        if any(guide.alive(cursor.state) for guide, cursor in zip(guides, cursors, strict=True)):
-            return False
-        may_be_beams = len(self._prompts) > 1 and np.array_equal(*self._prompts[:2])
-        return not (may_be_beams and any(cursor.finished for cursor in cursors))
-
-    def _offers_eos(self, guide: Guide, cursor: _Cursor) -> bool:
-        tokens = guide.allowed(cursor.state, self.max_new_tokens - cursor.used).tokens
-        return tokens.item(tokens.searchsorted(self._eos[0], "right") - 1) == self._eos[0]
+    def _step_of_loop(self, rows: np.ndarray) -> Decoding:
+        """Outside generate() only the tokens tell a step from new prompts. Where they could be either, raise."""
+        loops = [loop for loop in self._loops.copy() if rows.shape[1] > loop.prompt_length]
+        for loop in loops:
+            prefixes = loop.locate(rows) if loop.leads_to(rows) else []
+            if any(prefix.alive for prefix in prefixes):
+                loop.move_to(rows, prefixes)
+                return loop
+        if any(prefix.alive for loop in loops for prefix in loop.locate(rows)):
+            raise SettingError(
+                "these rows could be new prompts or part of an earlier output; in a loop of your own, call "
+                "processor.reset() before each prompt and add one token at a time"
+            )
+        loop = Decoding(self._guides, self.max_new_tokens, rows, groups=len(self._guides))
+        self._loops.appendleft(loop)
+        return loop
 
 
-@cache
-def _hash_weights(bits: int) -> np.ndarray:
-    """A row's 64-bit hash is a weighted sum, one subtraction from its parent's. Longer arrays extend shorter ones."""
-    return np.random.PCG64(0).random_raw(2**bits + 1).view(np.int64) | 1
+def _as_array(rows: Any) -> np.ndarray:
+    return np.asarray(rows.cpu() if isinstance(rows, torch.Tensor) else rows, dtype=np.int64)

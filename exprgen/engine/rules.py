@@ -68,15 +68,18 @@ class RuledParser:
             (ruled, WHOLE, state, terminal) for terminal in self._candidates(ruled, state) if self.feed(ruled, terminal)
         ]
         pending: list[tuple[_Place, list | None]] = [(place, None) for place in places]
+        opened: set[_Place] = set()
         while pending:  # depth first, without recursion: an ending can be hundreds of tokens long
             place, onward = pending.pop()
             if onward is not None:
-                self._closing[place] = min([cost + self._closing[after] for after, cost in onward], default=math.inf)
-            elif place not in self._closing:
-                self._closing[place] = 0 if place[3] == END and place[1] == WHOLE else math.inf
-                if place[3] != END:
-                    onward = self._onward(*place)
-                    pending += [(place, onward), *((after, None) for after, _ in onward)]
+                costs = [cost + self._closing.get(after, math.inf) for after, cost in onward]
+                self._closing[place] = min(costs, default=math.inf)
+            elif place[3] == END:
+                self._closing[place] = 0 if place[1] == WHOLE else math.inf
+            elif place not in self._closing and place not in opened:
+                opened.add(place)
+                onward = self._onward(*place)
+                pending += [(place, onward), *((after, None) for after, _ in onward)]
         return min([self._closing[place] for place in places], default=math.inf)
 
     def __len__(self) -> int:

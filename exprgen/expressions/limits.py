@@ -43,6 +43,7 @@ class Shape(NamedTuple):
 
 class Limits(ABC):
     def __init__(self, task: Task) -> None:
+        self._task = task
         self._variables = [terminal_of(name) for name in task.model_vars]
         self._leaves = {"CONSTANT": 0} | {name: 1 << index for index, name in enumerate(self._variables)}
         self._longest = max(map(len, self._variables))
@@ -68,6 +69,9 @@ class Limits(ABC):
         self.step = lru_cache(_MAX_REMEMBERED)(self._step)
         self.close = lru_cache(_MAX_REMEMBERED)(self._close)
         self.viable = lru_cache(_MAX_REMEMBERED)(self._has_ending)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._task,)
 
     def surplus(self, shape: Shape) -> int:
         return (self._due(shape)[1] + shape.missing.bit_count()) * (self._longest + len(" + ()"))

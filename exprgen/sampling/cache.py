@@ -36,8 +36,10 @@ class Slots:
             needed[:] = False
         self._keep(needed)
 
-    def forget(self) -> None:
-        self._keep(np.zeros(len(self._owners), dtype=bool))
+    @property
+    def highest(self) -> int:
+        """The last slot in use."""
+        return int(np.flatnonzero(self._owners != ROOT).max(initial=0))
 
     def prune(self, leaves: np.ndarray) -> None:
         """Cut the tree back to what it was when these nodes had just been added together."""

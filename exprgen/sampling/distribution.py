@@ -1,7 +1,7 @@
 """The distribution that is sampled: the mask, then temperature, top-k and top-p, in the order of generate()."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
@@ -21,6 +21,7 @@ class Request(NamedTuple):
 class Draw(NamedTuple):
     tokens: tuple[int, ...]
     logprob: float
+    closed: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,45 @@ class Settings:
             cut = cut.scatter(1, order, cut)
             scores = scores.masked_fill(cut if spared is None else cut & ~spared, -math.inf)
         return scores.log_softmax(1)
+
+
+@dataclass(slots=True)
+class Choices:
+    """The next token's distribution in some rows, over just the tokens that any of them may take.
+
+    Think of a token as drawn under the grammar's mask, and drawn again only if the budget objects. If its chance is p
+    under that mask and q under the budget's, it was the model's own first choice in a share min(1, p/q) of its draws.
+    `log_own` is the logarithm of that share: 0 wherever the budget takes nothing away.
+    """
+
+    tokens: np.ndarray
+    log_probs: np.ndarray  # [rows, tokens]
+    log_own: np.ndarray  # [rows, tokens]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Choices":
+        return Choices(self.tokens, self.log_probs[rows], self.log_own[rows])
+
+
+def weigh(
+    settings: Settings, masks: list[Mask], grammar_masks: list[Mask], logits_of: Callable[[np.ndarray], torch.Tensor]
+) -> Choices:
+    narrowed = [row for row, mask in enumerate(masks) if mask.content != grammar_masks[row].content]
+    tokens, allowed = tabulate(masks + [grammar_masks[row] for row in narrowed])
+    logits, flags = logits_of(tokens), torch.from_numpy(allowed)
+    log_probs = settings.log_probs(logits, flags[: len(masks)]).numpy()
+    log_own = np.zeros(log_probs.shape)
+    if narrowed:
+        unbudgeted = settings.log_probs(logits[narrowed], flags[len(masks) :]).numpy()
+        with np.errstate(invalid="ignore"):  # a token that neither mask allows gives NaN, which fmin skips
+            log_own[narrowed] = np.fmin(unbudgeted - log_probs[narrowed], 0)
+    return Choices(tokens, log_probs, log_own)
+
+
+def draw_closed(log_own: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whether the budget overruled the model, for texts with these sums of `Choices.log_own`."""
+    closed = log_own < 0
+    closed[closed] = rng.random(closed.sum()) >= np.exp(log_own[closed])
+    return closed
 
 
 def tabulate(masks: Sequence[Mask]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Draws from any causal model, through generate() and the processor."""
+"""Draws from any causal model, through generate()."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from exprgen.engine.processor import GrammarLogitsProcessor
+from exprgen.engine.automaton import NO_BUDGET, Automaton
+from exprgen.engine.masking import require_scored
 from exprgen.pretrained import left_padded, until_eos
-from exprgen.sampling.distribution import Draw, Request, Settings, pick
+from exprgen.sampling.distribution import Draw, Request, Settings, draw_closed, pick, weigh
 
 _BATCH_ROWS = 64
-# A model's own generation_config must not change the distribution that the scores describe.
-_NEUTRAL = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "min_length": 0}
+_GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 
 
 class GenerateDrawer:
@@ -31,31 +31,35 @@ class GenerateDrawer:
 
     def _batch(self, requests: list[Request]) -> list[Draw]:
         eos, budget = list(requests[0].automaton.vocabulary.eos), self._settings.max_new_tokens
-        rows = np.arange(len(requests))
-        steps = []
+        rows, automata = np.arange(len(requests)), [request.automaton for request in requests]
+        states = [automaton.start for automaton in automata]
+        logprob, log_own = np.zeros((2, len(requests)))
+        remaining = budget
 
         def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             """Draws here, from our own random stream, and leaves generate() a single token to take."""
-            columns = scores.amax(0).isneginf().logical_not().nonzero().flatten()
-            logits = scores[:, columns].cpu()
-            log_probs = self._settings.log_probs(logits, ~logits.isneginf()).numpy()
-            picked = pick(log_probs, rows, self._rng)
-            steps.append(log_probs[rows, picked])
-            return scores.fill_(-torch.inf).scatter_(1, columns[picked][:, None], 0.0)
+            nonlocal remaining
+            masks, grammar_masks = (
+                [automaton.allowed(state, tokens) for automaton, state in zip(automata, states, strict=True)]
+                for tokens in (remaining, NO_BUDGET)
+            )
+            require_scored(grammar_masks, scores.shape[1])
+            choices = weigh(self._settings, masks, grammar_masks, lambda tokens: scores[:, tokens].cpu())
+            picked = pick(choices.log_probs, rows, self._rng)
+            going = np.array(list(map(Automaton.alive, automata, states)))
+            logprob[going] += choices.log_probs[rows, picked][going]
+            log_own[going] += choices.log_own[rows, picked][going]
+            tokens = choices.tokens[picked]
+            states[:] = map(Automaton.advance, automata, states, tokens.tolist())
+            remaining -= 1
+            only = torch.full_like(scores, -torch.inf)
+            only[rows, tokens] = 0
+            return only
 
+        # Whatever the model's own generation_config sets would change the distribution, or cut a text short.
+        options = dict.fromkeys(self._model.generation_config.to_diff_dict()) | _GREEDY
+        options |= {"max_new_tokens": budget, "eos_token_id": eos, "pad_token_id": eos[0]}
         inputs = left_padded([request.prompt for request in requests], eos[0], self._model.device)
-        processor = GrammarLogitsProcessor.following([request.automaton for request in requests], budget)
-        output = self._model.generate(
-            **inputs,
-            **_NEUTRAL,
-            logits_processor=[processor, choose],
-            max_new_tokens=budget,
-            eos_token_id=eos,
-            pad_token_id=eos[0],
-            use_cache=True,
-        )
-        generated = [until_eos(row, eos) for row in output[:, inputs["input_ids"].shape[1] :].tolist()]
-        return [
-            Draw(tuple(tokens), float(column[: len(tokens)].sum()))
-            for tokens, column in zip(generated, np.array(steps).T, strict=True)
-        ]
+        output = self._model.generate(**inputs, **options, logits_processor=[choose])
+        generated = [tuple(until_eos(row, eos)) for row in output[:, inputs["input_ids"].shape[1] :].tolist()]
+        return list(map(Draw, generated, logprob.tolist(), draw_closed(log_own, self._rng).tolist()))

@@ -1,16 +1,30 @@
 """GPT-2's forward pass over any set of tree nodes, for the CPU and for CUDA."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from exprgen.errors import ModelError
 from exprgen.sampling.attention import BlockAttention, SparseAttention, Step
 from exprgen.sampling.linear import Int8Linear, Linear
 
-_PLAIN_LORA = re.compile(r"\.(c_attn|c_proj|c_fc)\.lora_[AB]\.\w+\.weight$")
+# The classes that this pass stands in for, by the last part of a module's name. peft's LoRA layer is named Linear.
+_KNOWN_MODULES = {
+    "": {"GPT2LMHeadModel"},
+    "transformer": {"GPT2Model"},
+    "h": {"ModuleList"},
+    "attn": {"GPT2Attention"},
+    "mlp": {"GPT2MLP"},
+    "act": {"NewGELUActivation", "GELUTanh"},
+    "lm_head": {"Linear"},
+    "base_layer": {"Conv1D"},
+    **dict.fromkeys(("wte", "wpe"), {"Embedding"}),
+    **dict.fromkeys(("ln_1", "ln_2", "ln_f"), {"LayerNorm"}),
+    **dict.fromkeys(("c_attn", "c_proj", "c_fc"), {"Conv1D", "Linear"}),
+    **dict.fromkeys(("drop", "dropout", "attn_dropout", "resid_dropout"), {"Dropout"}),
+}
 
 
 class _Block(NamedTuple):
@@ -23,20 +37,54 @@ class _Block(NamedTuple):
 
 
 def is_plain_gpt2(model: Any) -> bool:
+    """Whether this pass computes what the model does: stock GPT-2, with ordinary LoRA at most."""
+    model = getattr(model, "_orig_mod", model)  # under torch.compile
+    if hasattr(model, "get_base_model"):
+        if any(config.peft_type != "LORA" for config in model.peft_config.values()):
+            return False
+        model = model.get_base_model()
     config = model.config
     return (
         config.model_type == "gpt2"
-        and config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
         and config.scale_attn_weights
         and not config.scale_attn_by_inverse_layer_idx
-        and all(_PLAIN_LORA.search(name) for name, _ in model.named_parameters() if ".default" in name)
+        and all(_is_stock(name, module) for name, module in model.named_modules())
+        and model.lm_head.bias is None
     )
+
+
+def _is_stock(name: str, module: Any) -> bool:
+    hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+    # transformers' hooks only record outputs, and ours act only within the call that set them.
+    foreign = [hook for hook in hooks if not getattr(hook, "__module__", "").startswith(("transformers.", "exprgen."))]
+    if foreign or "forward" in vars(module):
+        return False
+    role, kind = name.rpartition(".")[2], type(module).__name__
+    if ".lora_" in name:
+        return getattr(module, "bias", None) is None
+    if kind == "Linear" and role != "lm_head":
+        return hasattr(module, "lora_A") and not module.lora_variant
+    return kind in ({"GPT2Block"} if role.isdigit() else _KNOWN_MODULES.get(role, ()))
+
+
+def _effective_weight(layer: Any) -> torch.Tensor:
+    """The matrix that the layer would now multiply by, following the cases of peft's own forward."""
+    if not hasattr(layer, "lora_A"):
+        return layer.weight
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        if layer.disable_adapters:
+            return layer.weight - sum(map(layer.get_delta_weight, layer.merged_adapters))
+        active = [] if layer.merged else [name for name in layer.active_adapters if name in layer.lora_A]
+        return layer.weight + sum(map(layer.get_delta_weight, active))
 
 
 class Gpt2:
     @torch.no_grad()
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         body = model.transformer
+        # Elsewhere a NaN reaches the scores and is caught there, but int8 would round it to some number.
+        if dtype == torch.int8 and not all(weight.sum().isfinite() for weight in body.h.parameters()):
+            raise ModelError("the model's weights are not finite")
         self.dtype = torch.float32 if dtype == torch.int8 else dtype  # of the activations
         self.device, self.width, self.heads = model.device, model.config.n_embd, model.config.n_head
 
@@ -44,8 +92,7 @@ class Gpt2:
             return layer.normalized_shape, layer.weight.to(dtype), layer.bias.to(dtype), layer.eps
 
         def linear(layer: Any, gelu: bool = False) -> Linear | Int8Linear:
-            adapters = getattr(layer, "active_adapters", ())
-            weight, bias = sum((layer.get_delta_weight(name) for name in adapters), layer.weight), layer.bias
+            weight, bias = _effective_weight(layer), layer.bias
             return Int8Linear(weight, bias, gelu) if dtype == torch.int8 else Linear(weight, bias, dtype, gelu)
 
         self.blocks = [

@@ -58,6 +58,7 @@ class Branches:
     state: np.ndarray
     mask: np.ndarray  # None once the text has ended
     logprob: np.ndarray
+    log_own: np.ndarray  # the log of the chance that the budget has not overruled the model so far
     draws: np.ndarray
 
     @staticmethod
@@ -71,4 +72,4 @@ class Branches:
         return Branches(*(column[rows] for column in self._columns()))
 
     def _columns(self) -> tuple[np.ndarray, ...]:
-        return self.node, self.request, self.state, self.mask, self.logprob, self.draws
+        return self.node, self.request, self.state, self.mask, self.logprob, self.log_own, self.draws

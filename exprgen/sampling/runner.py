@@ -1,5 +1,6 @@
 """Owns what lasts between calls: the packed model, the cache's memory, and any captured CUDA graphs."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,6 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from exprgen.errors import ModelError
 from exprgen.sampling.attention import (
     QUERIES_PER_BLOCK,
     SLOTS_PER_TILE,
@@ -17,6 +17,7 @@ from exprgen.sampling.attention import (
     Step,
     widest_union,
 )
+from exprgen.sampling.cache import Slots
 from exprgen.sampling.gpt2 import Gpt2
 
 MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
@@ -26,10 +27,7 @@ _MAX_SLOTS = 2**17
 
 class Runner:
     def __init__(self, model: Any, dtype: torch.dtype, fixed_shapes: bool = False) -> None:
-        # Elsewhere a NaN reaches the scores and is caught there, but int8 would round it to some number.
-        if dtype == torch.int8 and not all(weight.sum().isfinite() for weight in model.transformer.h.parameters()):
-            raise ModelError("the model's weights are not finite")
-        self.gpt2 = Gpt2(model, dtype)
+        self.gpt2, self._built_for = Gpt2(model, dtype), _outline(model, dtype)
         device, layers = self.gpt2.device, len(self.gpt2.blocks)
         on_gpu = device.type == "cuda"
         self.in_blocks = fixed_shapes or device.type != "cpu"
@@ -54,7 +52,32 @@ class Runner:
         self._graph_pool = torch.cuda.graph_pool_handle() if fixed_shapes and on_gpu else None
         self._graph_stream = torch.cuda.Stream(device) if fixed_shapes and on_gpu else None
         self.tokens_run = 0
-        self.user: object = None  # whose nodes are in the cache
+        self._user: Callable[[], Slots | None] = lambda: None  # whose nodes are in the cache, while it lives
+        self._set_aside: weakref.WeakKeyDictionary[Slots, torch.Tensor] = weakref.WeakKeyDictionary()
+
+    def repack(self, model: Any, dtype: torch.dtype) -> bool:
+        """Take new weights and keep the cache's memory. False if that memory no longer suits the model."""
+        if _outline(model, dtype) != self._built_for:
+            return False
+        if self._replays:  # they read the old weights
+            self._replays.clear()
+            self._graph_pool = self._graph_pool and torch.cuda.graph_pool_handle()
+        self.gpt2 = Gpt2(model, dtype)
+        return True
+
+    @torch.inference_mode()
+    def lend_cache(self, slots: Slots) -> None:
+        """Streams take turns, and each finds its nodes as it left them: to run them again would change its draws."""
+        last = self._user()
+        if last is not slots:
+            if last is not None:
+                used = self._cache[:, : _round_up(last.highest + 1, SLOTS_PER_TILE)]
+                self._set_aside[last] = used.to("cpu", copy=True)
+            self._user = lambda: None
+            if (kept := self._set_aside.get(slots)) is not None:
+                self._cache[:, : kept.shape[1]] = kept
+            self._user = weakref.ref(slots)
+            self._set_aside.pop(slots, None)
 
     @torch.inference_mode()
     def logits(self, step: Step, tokens: np.ndarray | slice) -> torch.Tensor:
@@ -106,6 +129,10 @@ class Runner:
             return output
 
         return replay
+
+
+def _outline(model: Any, dtype: torch.dtype) -> tuple:
+    return dtype, model.device, len(model.transformer.h), model.config.n_embd, model.config.n_positions
 
 
 def _padded(step: Step, rows: int, depth: int, wanted: int) -> Step:

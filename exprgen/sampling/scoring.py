@@ -34,7 +34,7 @@ def score(
 
     distinct, repeats = np.unique(np.concatenate(places), return_inverse=True)
     logits = logits_at(model, on_device(distinct), **{name: on_device(value) for name, value in inputs.items()})
-    log_probs = settings.log_probs(
-        logits[:, on_device(columns)][on_device(repeats)], on_device(allowed), on_device(drawn)
-    )
-    return torch.stack([steps.sum() for steps in log_probs[on_device(drawn)].split(list(map(len, outputs)))]).float()
+    # The rest is small and in float64, which Apple's GPUs lack.
+    logits, taken = logits[:, on_device(columns)].cpu()[torch.from_numpy(repeats)], torch.from_numpy(drawn)
+    steps = settings.log_probs(logits, torch.from_numpy(allowed), taken)[taken]
+    return torch.stack([text.sum() for text in steps.split(list(map(len, outputs)))]).float().to(model.device)

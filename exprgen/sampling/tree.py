@@ -2,13 +2,14 @@
 
 import heapq
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
-import torch
 
+from exprgen.engine.automaton import NO_BUDGET, Mask
 from exprgen.sampling.attention import Step
 from exprgen.sampling.cache import Slots
-from exprgen.sampling.distribution import Draw, Request, Settings, pick, tabulate
+from exprgen.sampling.distribution import Choices, Draw, Request, Settings, draw_closed, pick, weigh
 from exprgen.sampling.frontier import Frontier
 from exprgen.sampling.habits import Habits
 from exprgen.sampling.prefixes import Branches, Prefixes
@@ -41,9 +42,7 @@ class TreeDrawer:
 
     def draw(self, counts: Sequence[int], progress: Callable[[int], object]) -> list[list[Draw]]:
         """Independent draws for each request, in random order; none for a request that is exhausted."""
-        if self._runner.user is not self._slots:  # another stream has used the cache since our last call
-            self._slots.forget()
-            self._runner.user = self._slots
+        self._runner.lend_cache(self._slots)
         if self._frontiers is None:  # of the last call's tree, only the prompts are of use
             self._slots.prune(self._roots)
         waiting = Branches.joined(self._start(index, counts[index]) for index in self._order)
@@ -66,7 +65,8 @@ class TreeDrawer:
         automaton = self._automata[index]
         mask = automaton.allowed(automaton.start, self._settings.max_new_tokens)
         state, mask = np.array([[automaton.start], [mask]], dtype=object)
-        root = Branches(self._roots[[index]], np.array([index]), state, mask, np.zeros(1), np.array([draws]))
+        logprob, log_own = np.zeros((2, 1))
+        root = Branches(self._roots[[index]], np.array([index]), state, mask, logprob, log_own, np.array([draws]))
         return root[root.draws > 0]
 
     def _step(self, waiting: Branches) -> Branches:
@@ -79,48 +79,48 @@ class TreeDrawer:
         scored, ahead = self._run_ahead(waiting[:count], runner.free_tokens - len(nodes))
         if ahead:
             nodes, _ = slots.missing(scored.node)
-        tokens, log_probs = self._score(slots.admit(nodes, scored.node), scored)
-        children = self._extend(*self._descend(scored, count, ahead, tokens, log_probs))
+        choices = self._score(slots.admit(nodes, scored.node), scored)
+        children = self._extend(*self._descend(scored, count, ahead, choices))
         return Branches.joined([children, waiting[count:]])
 
-    def _descend(
-        self, scored: Branches, count: int, ahead: _Links, tokens: np.ndarray, log_probs: np.ndarray
-    ) -> tuple[Branches, np.ndarray]:
+    def _descend(self, scored: Branches, count: int, ahead: _Links, choices: Choices) -> tuple[Branches, np.ndarray]:
         """Draws from the first `count` rows, and again wherever a draw reaches a node that was run ahead."""
-        forks, drawn = self._fork(scored[:count], tokens, log_probs[:count])
+        forks, drawn = self._fork(scored[:count], choices[:count])
         while ahead:
             rows = np.array([ahead.get(key, -1) for key in zip(forks.node.tolist(), drawn.tolist(), strict=True)])
             hit = rows >= 0
             if not hit.any():
                 break
             reached = scored[rows[hit]]
-            reached.logprob, reached.draws = forks.logprob[hit], forks.draws[hit]
-            further, drawn_further = self._fork(reached, tokens, log_probs[rows[hit]])
+            reached.logprob, reached.log_own, reached.draws = forks.logprob[hit], forks.log_own[hit], forks.draws[hit]
+            further, drawn_further = self._fork(reached, choices[rows[hit]])
             forks, drawn = Branches.joined([forks[~hit], further]), np.concatenate([drawn[~hit], drawn_further])
         return forks, drawn
 
-    def _score(self, step: Step, branches: Branches) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens that any of the branches allows, and each branch's log-probabilities over them."""
-        masks = branches.mask.tolist()
-        tokens, allowed = tabulate(masks)
-        log_probs = self._settings.log_probs(self._runner.logits(step, tokens), torch.from_numpy(allowed)).numpy()
+    def _score(self, step: Step, branches: Branches) -> Choices:
+        masks: list[Mask] = branches.mask.tolist()
+        places = zip(self._automata[branches.request].tolist(), branches.state.tolist(), strict=True)
+        grammar_masks = [automaton.allowed(state, NO_BUDGET) for automaton, state in places]
+        choices = weigh(self._settings, masks, grammar_masks, partial(self._runner.logits, step))
         if len(step.tokens) < 4 * self._runner.free_tokens:  # the steps after this one may have room to guess
-            self._habits.learn(masks, self._tree.token[branches.node].tolist(), tokens, log_probs)
-        return tokens, log_probs
+            self._habits.learn(masks, self._tree.token[branches.node].tolist(), choices.tokens, choices.log_probs)
+        return choices
 
-    def _fork(self, batch: Branches, tokens: np.ndarray, log_probs: np.ndarray) -> tuple[Branches, np.ndarray]:
+    def _fork(self, batch: Branches, choices: Choices) -> tuple[Branches, np.ndarray]:
         """Splits each branch by the token that its draws pick."""
-        owners = np.arange(len(batch)).repeat(batch.draws)
-        taken, draws = np.unique(owners * len(tokens) + pick(log_probs, owners, self._rng), return_counts=True)
-        rows, columns = np.divmod(taken, len(tokens))
+        owners, width = np.arange(len(batch)).repeat(batch.draws), len(choices.tokens)
+        taken, draws = np.unique(owners * width + pick(choices.log_probs, owners, self._rng), return_counts=True)
+        rows, columns = np.divmod(taken, width)
         forks = batch[rows]
-        forks.logprob, forks.draws = forks.logprob + log_probs[rows, columns], draws
+        forks.logprob += choices.log_probs[rows, columns]
+        forks.log_own += choices.log_own[rows, columns]
+        forks.draws = draws
         if self._frontiers is not None:
-            untaken = log_probs.copy()
-            untaken[rows, columns] = -np.inf
+            untaken = Choices(choices.tokens, choices.log_probs.copy(), choices.log_own)
+            untaken.log_probs[rows, columns] = -np.inf
             for index in np.unique(batch.request).tolist():
-                self._frontiers[index].add(batch[batch.request == index], tokens, untaken[batch.request == index])
-        return forks, tokens[columns]
+                self._frontiers[index].add(batch[batch.request == index], untaken[batch.request == index])
+        return forks, choices.tokens[columns]
 
     def _extend(self, branches: Branches, tokens: np.ndarray) -> Branches:
         """Appends, in place, each branch's token and every token that the grammar then leaves no choice about."""
@@ -136,8 +136,13 @@ class TreeDrawer:
             budgets = zip(automata, states, left.tolist(), strict=True)
             masks = [automaton.allowed(state, remaining) for automaton, state, remaining in budgets]
             branches.state[rows], branches.mask[rows] = np.fromiter(states, object), np.fromiter(masks, object)
-            tokens = np.array([-1 if mask.only is None else mask.only for mask in masks], dtype=int)
-            rows, tokens = rows[tokens >= 0], tokens[tokens >= 0]
+            # Where only the budget leaves no choice, the model must still be asked whether it agrees.
+            forced = [
+                place
+                for place, mask in enumerate(masks)
+                if mask.only is not None and automata[place].allowed(states[place], NO_BUDGET).only is not None
+            ]
+            rows, tokens = rows[forced], np.array([masks[place].only for place in forced], dtype=int)
         return branches
 
     def _run_ahead(self, batch: Branches, room: int) -> tuple[Branches, _Links]:
@@ -168,6 +173,7 @@ class TreeDrawer:
         distinct = list(map(Draw, texts, ended.logprob.tolist()))
         rows = self._rng.permutation(np.arange(len(ended)).repeat(ended.draws))
         results: list[list[Draw]] = [[] for _ in self._roots]
-        for index, row in zip(ended.request[rows].tolist(), rows.tolist(), strict=True):
-            results[index].append(distinct[row])
+        closed = draw_closed(ended.log_own[rows], self._rng)
+        for index, row, is_closed in zip(ended.request[rows].tolist(), rows.tolist(), closed.tolist(), strict=True):
+            results[index].append(distinct[row]._replace(closed=True) if is_closed else distinct[row])
         return results

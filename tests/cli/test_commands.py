@@ -105,12 +105,22 @@ def test_two_processes_share_one_output(sample):
 
 def test_generate_and_check(tiny_folder, capsys, tmp_path):
     (grammar := tmp_path / "parens.lark").write_text("\ufeff" + PARENS + "\r\n")
-    status, printed, _ = run_cli(
-        capsys, "generate", "--grammar", grammar, "--model", tiny_folder, "-n", 5, "--max-new-tokens", 9
-    )
+    command = ["generate", "--grammar", grammar, "--model", tiny_folder, "-n", 5, "--max-new-tokens", 9]
+    status, printed, _ = run_cli(capsys, *command, "--on-budget", "close")
     assert status == 0 and run_cli(capsys, "check", "--grammar", grammar, *printed.split())[:2] == (0, "valid\n" * 5)
     status, printed, _ = run_cli(capsys, "check", "--grammar", grammar, "((x]")
     assert status == 1 and "column 4" in printed and "')'" in printed
+
+
+def test_generate_prints_a_closed_text_only_when_asked(tiny_folder, capsys, tmp_path):
+    (grammar := tmp_path / "parens.lark").write_text(PARENS)
+    command = ["generate", "--grammar", grammar, "--model", tiny_folder, "-n", 20, "--max-new-tokens", 4, "--seed", 0]
+    status, printed, _ = run_cli(capsys, *command, "--on-budget", "close", "--format", "jsonl")
+    whole = [row["text"] for row in map(json.loads, printed.splitlines()) if not row["closed"]]
+    assert status == 0 and 0 < len(whole) < 20 == len(printed.splitlines())
+    status, printed, error = run_cli(capsys, *command)
+    assert (status, printed.split(), error.count("\n")) == (2, whole, 1)
+    assert all(part in error for part in (f"{20 - len(whole)} of 20", "--max-new-tokens", "--on-budget close"))
 
 
 @pytest.mark.parametrize("envelope", ["json", "text"])

@@ -1,14 +1,21 @@
 import json
+from unittest import mock
 
 import pytest
 import torch
-from support import PARENS, tiny_gpt2
+from support import EOS, PARENS, tiny_gpt2
 from tokenizers import Tokenizer, decoders, models, normalizers
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedTokenizerFast
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedTokenizerFast,
+    TextIteratorStreamer,
+)
 
 import exprgen
 from exprgen.engine.vocabulary import vocabulary_of
-from exprgen.errors import BudgetError, SettingError
+from exprgen.errors import BudgetError, ModelError, SettingError
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -16,9 +23,8 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def test_only_texts_within_the_budget_come_back(tiny_model, tokenizer):
     torch.manual_seed(0)
     prompts = ["f(", "", "word", "a ", "<|endoftext|>"]
-    texts = exprgen.generate(
-        tiny_model, tokenizer, prompts, PARENS, 4, do_sample=True, temperature=9.0, num_return_sequences=12
-    )
+    options = {"do_sample": True, "temperature": 9.0, "num_return_sequences": 12, "on_budget": "close"}
+    texts = exprgen.generate(tiny_model, tokenizer, prompts, PARENS, 4, **options)
     assert len(texts) == 60 and set(texts) == {"x", "(x)", "((x))"}
 
 
@@ -66,6 +72,64 @@ def test_filler_beams_and_other_modes_give_valid_texts(options, prompt, tiny_mod
 def test_modes_that_would_break_the_guarantee_are_refused(options, tiny_model, tokenizer):
     with pytest.raises(SettingError, match=next(iter(options))):
         exprgen.generate(tiny_model, tokenizer, "a", PARENS, 6, **options)
+
+
+@pytest.mark.parametrize("options", [{"eos_token_id": 0}, {"generation_config": GenerationConfig(eos_token_id=[0])}])
+def test_the_eos_that_is_given_is_used(options, tiny_model, tokenizer):
+    (output,) = exprgen.generate(tiny_model, tokenizer, "a", 'start: "x"', 4, **options)
+    assert (output, output.token_ids[-1]) == ("x", 0)
+
+
+def test_our_own_errors_keep_their_kind(tokenizer):
+    with pytest.raises(ModelError, match=r"\Athe grammar allows token"):
+        exprgen.generate(tiny_gpt2(vocab_size=100), tokenizer, "a=0", PARENS, 6)
+
+
+@pytest.mark.parametrize("options", [{}, {"prompt_lookup_num_tokens": 2}])
+@pytest.mark.parametrize("prompt", ["The capital of France is Par", "The capital of France is"])
+def test_a_stream_shows_the_text_that_is_returned(prompt, options, real):
+    streamer = TextIteratorStreamer(real.tokenizer, skip_special_tokens=True)
+    (output,) = exprgen.generate(
+        real.model, real.tokenizer, prompt, 'start: "is" | "ma"', 4, streamer=streamer, **options
+    )
+    assert "".join(streamer) == prompt + output
+
+
+def test_a_batch_is_streamed_once_whichever_prompts_are_healed(tiny_model, tokenizer):
+    streamer, prompts = mock.Mock(), ["a ", "<|endoftext|>", "un", "x y"]
+    options = {"streamer": streamer, "do_sample": True, "num_return_sequences": 3, "on_budget": "close"}
+    torch.manual_seed(0)
+    outputs = exprgen.generate(tiny_model, tokenizer, prompts, "start: /[a-z]+/", 3, **options)
+    shown_prompts, *columns = (call.args[0] for call in streamer.put.call_args_list)
+    assert tokenizer.batch_decode(shown_prompts[::3], skip_special_tokens=True) == ["a ", "", "un", "x y"]
+    assert tokenizer.batch_decode(torch.stack(columns, 1), skip_special_tokens=True) == outputs
+    assert streamer.end.call_count == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"do_sample": True, "temperature": 0.5, "top_k": 3, "num_return_sequences": 4},
+        {"num_beams": 3, "num_return_sequences": 3},
+        {"prompt_lookup_num_tokens": 3},
+        {"assistant_model": tiny_gpt2(seed=1), "do_sample": True, "top_k": 0},
+    ],
+    ids=range(5),
+)
+@torch.no_grad()
+def test_an_output_carries_its_tokens_and_their_log_probability(options, tiny_model, tokenizer):
+    prompt = "((x))((<|endoftext|>"
+    for output in exprgen.generate(tiny_model, tokenizer, prompt, PARENS, 7, on_budget="close", **options):
+        assert tokenizer.decode(output.token_ids[:-1]) == output and output.token_ids[-1] == EOS
+        ids, processor = tokenizer.encode(prompt), exprgen.GrammarLogitsProcessor(PARENS, tokenizer, 7)
+        expected = 0.0
+        for token in output.token_ids:
+            scores = processor(torch.tensor([ids]), tiny_model(torch.tensor([ids])).logits[:, -1])[0]
+            scores[scores < scores.topk(options.get("top_k") or len(scores)).values[-1]] = -torch.inf
+            expected += float((scores / options.get("temperature", 1)).log_softmax(0)[token])
+            ids.append(token)
+        assert output.logprob == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_budget_past_the_context_is_refused(tiny_model, tokenizer):

@@ -1,15 +1,19 @@
 """The processor by hand and inside real generate() calls."""
 
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+
 import lark
 import outlines
 import pytest
 import torch
 from support import EOS, GPT2, PARENS, needs_cuda, parses, reachable, tiny_gpt2
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, pipeline
 
 from exprgen import GrammarLogitsProcessor
 from exprgen.engine.sources import compile_grammar
-from exprgen.errors import BudgetError, ModelError
+from exprgen.errors import BudgetError, ModelError, SettingError
 
 X, OPEN, CLOSE = 87, 7, 8
 SUMS = 'start: term ("+" term)*\nterm: /[0-9x]/ | "(" start ")"'
@@ -82,8 +86,11 @@ def test_endless_terminals_are_closed(grammar, favourite, budget, expected, tiny
         {"assistant_model": 1, "do_sample": True},
         {"no_repeat_ngram_size": 1, "min_new_tokens": 12, "do_sample": True},
         {"suppress_tokens": list(range(20_000)), "forced_eos_token_id": EOS},
+        {"remove_invalid_values": True, "min_new_tokens": 12, "do_sample": True, "temperature": 0.7},
+        {"max_new_tokens": 3, "do_sample": True, "num_return_sequences": 8},
+        {"max_new_tokens": 3, "assistant_model": 1},
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_every_mode_of_generate(options, tiny_model, padding_tokenizer):
     if "assistant_model" in options:
@@ -109,6 +116,120 @@ def test_reuse_even_when_a_prompt_extends_the_last(tiny_model, tokenizer):
     processor = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8)
     for prompt in ("Sum", "Sum:", "Sum:", "Sum: (x)", "Something else, longer", "a", "a(x)<|endoftext|>", "b", "b((x"):
         assert run(tiny_model, tokenizer, processor, [prompt]) == ["(x)"], prompt
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 2}, {"assistant_model": 1}])
+@pytest.mark.parametrize("budget", [None, 8])
+def test_reuse_when_a_prompt_is_the_last_plus_part_of_a_valid_text(budget, options, tiny_model, tokenizer):
+    options = {**options, "max_new_tokens": 8}
+    if "assistant_model" in options:
+        options["assistant_model"] = tiny_gpt2(seed=1)
+    processor, prompt = GrammarLogitsProcessor('start: " yes" | " no"', tokenizer, budget), "Well?"
+    for _ in range(3):
+        (answer,) = run(tiny_model, tokenizer, processor, [prompt], **options)
+        assert answer in (" yes", " no")
+        prompt += answer
+    processor = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, budget)
+    for prompt in ("f", "f(", "f(x)<|endoftext|>"):
+        assert run(tiny_model, tokenizer, processor, [prompt], **options) == ["(x)"]
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 3}, {"max_time": 1e-9}])
+def test_output_ids_may_be_fed_back(options, tiny_model, tokenizer):
+    processor = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8)
+    first = tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor], max_new_tokens=8, **options)
+    assert processor.closed(first) == ["max_time" in options]
+    beams = options.get("num_beams", 1)
+    second = tiny_model.generate(first, logits_processor=[processor], max_new_tokens=8, num_beams=beams)
+    assert tokenizer.decode(second[0, first.shape[1] :]) == "(x)<|endoftext|>"
+
+
+def write_by_hand(processor, prompt):
+    ids = list(prompt)
+    while ids[-1] != EOS or len(ids) == len(prompt):
+        ids.append(int(processor(torch.tensor([ids]), torch.zeros(1, 50257)).argmax()))
+    return ids[len(prompt) :]
+
+
+def test_in_a_loop_of_the_users_own_a_doubtful_prompt_raises(tokenizer):
+    processor, text = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8), [OPEN, X, CLOSE, EOS]
+    for prompt in ([100], [100], [100, 101], [100, *text], [200]):
+        assert write_by_hand(processor, prompt) == text
+    for prompt in ([200, OPEN], [200, OPEN, X, CLOSE]):
+        with pytest.raises(SettingError, match="reset"):
+            write_by_hand(processor, prompt)
+    processor.reset()
+    assert write_by_hand(processor, [200, OPEN]) == text
+
+
+def test_two_loops_of_the_users_own_may_take_turns(tokenizer):
+    processor, rows = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8), ([100], [200, 201])
+    for _ in range(4):
+        for ids in rows:
+            ids.append(int(processor(torch.tensor([ids]), torch.zeros(1, 50257)).argmax()))
+    assert [ids[-4:] for ids in rows] == [[OPEN, X, CLOSE, EOS]] * 2
+
+
+def test_threads_may_share_a_processor(tiny_model, tokenizer):
+    processor = GrammarLogitsProcessor(SUMS, tokenizer, 10)
+
+    def write(prompt):
+        output = tiny_model.generate(torch.tensor([prompt]), logits_processor=[processor], max_new_tokens=10)
+        return output.tolist(), processor.closed(output)
+
+    prompts = [[100, *[OPEN] * depth] for depth in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(write, prompts)) == list(map(write, prompts))
+
+
+def test_a_pipelines_smaller_budget_is_kept(tiny_model, tokenizer):
+    writer = pipeline("text-generation", tiny_model, tokenizer=deepcopy(tokenizer), device="cpu")
+    options = {"max_new_tokens": 4, "num_return_sequences": 8, "do_sample": True, "return_full_text": False}
+    rows = writer("Sum:", logits_processor=[GrammarLogitsProcessor(PARENS, tokenizer, 64)], **options)
+    assert {row["generated_text"] for row in rows} <= {"x", "(x)", "((x))"}
+
+
+def test_the_calls_own_eos_ids_end_a_text_and_never_cut_one(tiny_model, tokenizer):
+    processor = GrammarLogitsProcessor('start: "(" "x" ")" | "(" "y" "z" ")"', tokenizer, 8)
+    options = {"max_new_tokens": 8, "do_sample": True, "num_return_sequences": 20, "temperature": 9.0}
+    torch.manual_seed(0)
+    rows = tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor], eos_token_id=[EOS, X], **options)
+    assert {text[1:].removesuffix("x") for text in tokenizer.batch_decode(rows, skip_special_tokens=True)} >= {"(yz)"}
+    assert X in rows[:, 4:] and X not in rows[:, :4] and not any(processor.closed(rows))
+
+
+def test_what_would_defeat_the_processor_raises(tiny_model, tokenizer):
+    processor = GrammarLogitsProcessor(PARENS, tokenizer, 8)
+    with pytest.raises(BudgetError, match="budget of 1"):
+        run(tiny_model, tokenizer, processor, max_new_tokens=1)
+    other = {"assistant_model": tiny_gpt2(vocab_size=50304), "assistant_tokenizer": tokenizer}
+    with pytest.raises(SettingError, match="assistant_tokenizer"):
+        tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor], tokenizer=tokenizer, **other)
+    with pytest.raises(SettingError, match="last"):
+        tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor, lambda _, scores: scores.exp() * 0])
+
+
+@pytest.mark.parametrize("options", [{"length_penalty": 0.0}, {"do_sample": True}])
+def test_beams_that_would_be_filled_with_invalid_rows_raise(options, tiny_model, tokenizer):
+    options = {**options, "num_beams": 4, "num_return_sequences": 4}
+    with pytest.raises(SettingError, match="found 3 of the 4"):
+        run(tiny_model, tokenizer, GrammarLogitsProcessor("start: /[xyz]/", tokenizer, 8), **options)
+    texts = run(tiny_model, tokenizer, GrammarLogitsProcessor("start: /[wxyz]/", tokenizer, 8), **options)
+    assert sorted(texts) == list("wxyz")
+
+
+@pytest.mark.parametrize("copy", [deepcopy, lambda processor: pickle.loads(pickle.dumps(processor))])
+def test_a_used_processor_can_be_copied(copy, tiny_model, tokenizer):
+    processor = GrammarLogitsProcessor(SUMS, tokenizer, 6)
+    texts = run(tiny_model, tokenizer, processor)
+    assert run(tiny_model, tokenizer, copy(processor)) == texts
+
+
+def test_masking_needs_no_operator_that_apples_gpus_lack(tokenizer):
+    with torch.profiler.profile() as profile:
+        allowed_after(GrammarLogitsProcessor(["start: /[a-z ]+/", PARENS], tokenizer, 8), [X], [OPEN])
+    used = {event.name for event in profile.events()}
+    assert "aten::minimum" in used and not used & {"aten::take", "aten::put_"}
 
 
 def test_a_grammar_for_each_prompt(tiny_model, padding_tokenizer):

@@ -173,7 +173,9 @@ def test_sampling_does_not_bring_back_the_callers_warnings(tiny):
 
 
 def test_rounds_leave_no_nodes_behind(tiny):
-    drawer = tiny._drawer([TASK, SMALL], Settings(max_new_tokens=12), np.random.default_rng(0), False, False)
+    drawer = tiny._drawer(
+        tiny.runner(), [TASK, SMALL], Settings(max_new_tokens=12), np.random.default_rng(0), False, False
+    )
     size = drawer._tree.size
     assert list(map(len, drawer.draw([30, 5], int))) == [30, 5] and drawer._tree.size > size
     assert drawer.draw([0, 0], int) == [[], []] and drawer._tree.size == size
@@ -195,6 +197,52 @@ def test_a_full_automaton_does_not_change_a_seeded_run(tiny, monkeypatch):
     expected = run()
     monkeypatch.setattr("exprgen.engine.automaton.MAX_CACHED_ENTRIES", 1)
     assert run() == expected
+
+
+@pytest.mark.parametrize("kind", ["tree", "llama"])
+def test_a_greedy_sample_is_closed_exactly_when_a_larger_budget_changes_it(kind, real, tokenizer):
+    generator = tiny_llama(tokenizer) if kind == "llama" else real
+    tasks = [Task([f"x_{index}"], ["*", "+"], max_nodes=1 + 2 * (index % 3)) for index in range(1, 10, 2)]
+    free, flags = generator.sample(tasks, top_k=1, max_new_tokens=30), set()
+    for budget in (4, 7, 12):
+        for sample, own in zip(generator.sample(tasks, top_k=1, max_new_tokens=budget), free, strict=True):
+            assert sample.closed == (sample.token_ids != own.token_ids) or own.closed and sample.closed
+            flags.add(sample.closed)
+    assert flags == {False, True}
+
+
+@pytest.mark.parametrize("options", [{}, WARPED])
+def test_samples_that_are_not_closed_come_as_often_as_under_a_budget_that_never_binds(options, tiny):
+    draws = 20_000
+    counts = Counter(
+        tuple(sample.token_ids)
+        for sample in tiny.sample(SMALL, draws, seed=0, max_new_tokens=6, **options)
+        if not sample.closed
+    )
+    fitting = [(*tokens, EOS) for tokens in reachable(tiny.automaton(SMALL), 6)]
+    chances = np.array([math.exp(exact_log_prob(tiny, SMALL, tokens, 500, **options)) for tokens in fitting])
+    errors = np.array([counts[tokens] for tokens in fitting]) - draws * chances
+    assert 0.001 < chances.sum() < 0.9 and (np.abs(errors) <= 4 * np.sqrt(draws * chances) + (chances > 0)).all()
+
+
+def test_unique_samples_say_whether_they_were_closed(tiny, monkeypatch):
+    monkeypatch.setattr("exprgen.generator.DRAWS_PER_ROUND", 5)
+    samples = tiny.sample(TASK, 15, seed=0, max_new_tokens=10, top_k=3, unique=True)
+    impossible = [each for each in samples if exact_log_prob(tiny, TASK, each.token_ids, 500, 1.0, 3, 1.0) == -math.inf]
+    assert len(impossible) > 5 and all(sample.closed for sample in impossible)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [{"suppress_tokens": list(range(7, 90))}, {"max_time": 1e-9}, {"num_return_sequences": 2, "min_new_tokens": 9}],
+    ids=range(3),
+)
+def test_a_models_own_generation_settings_have_no_effect(own, tokenizer):
+    generator = tiny_llama(tokenizer)
+    expected = generator.sample(TASK, 4, seed=0, max_new_tokens=12)
+    generator.model.generation_config.update(**own)
+    samples = generator.sample(TASK, 4, seed=0, max_new_tokens=12)
+    assert [(each.text, each.logprob) for each in samples] == [(each.text, each.logprob) for each in expected]
 
 
 def test_the_seed_decides(tiny):
