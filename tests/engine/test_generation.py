@@ -174,3 +174,11 @@ def test_a_real_chat_model():
     grammar = 'start: "{\\"capital\\": " /"[^"\\\\\\n]*"/ "}"'
     assert json.loads(exprgen.generate(model, tokenizer, prompt, grammar, 10)[0]) == {"capital": "Paris"}
     assert not any(vocabulary_of(tokenizer).pieces[:17])
+
+    question = [{"role": "user", "content": "Write SQL: names with salary over 125000"}]
+    prompt = tokenizer.apply_chat_template(question, tokenize=False, add_generation_prompt=True)
+    grammar = 'start: "SELECT name FROM employees WHERE salary > " /[0-9]+/ ";"'
+    with pytest.raises(exprgen.BudgetExceeded) as caught:
+        exprgen.generate(model, tokenizer, prompt, grammar, 12)
+    assert caught.value.outputs[0].endswith("> 12;")
+    assert exprgen.generate(model, tokenizer, prompt, grammar, 16)[0].endswith("> 125000;")
