@@ -87,7 +87,7 @@ def scan_frequencies(problem: Problem, sample: Problem, best: Fit) -> Fit:
 
 def polish(problem: Problem, constants: np.ndarray) -> Fit:
     """Descends to the nearest minimum, to full precision."""
-    return problem.refine(constants, steps=60, tolerance=1e-9)
+    return problem.refine(constants, steps=_THOROUGH_STEPS, tolerance=1e-9)
 
 
 def is_lawlike(expr: Expr, root: Part) -> bool:

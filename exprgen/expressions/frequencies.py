@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.fft import rfft
 
 from exprgen.expressions.least_squares import Fit, Problem
 from exprgen.expressions.parts import Part
@@ -113,7 +112,7 @@ def _peaks(carrier: np.ndarray, signal: np.ndarray, thorough: bool) -> np.ndarra
     length = 2 ** int(np.ceil(np.log2(cycles * _BINS_A_CYCLE * _PADDING)))
     signal = signal - signal.mean()
     binned = np.bincount(np.rint(places * (length // _PADDING)).astype(int), signal)
-    power = np.abs(rfft(binned, length)[: int(cycles * _PADDING) + 2]) ** 2
+    power = np.abs(np.fft.rfft(binned, length)[: int(cycles * _PADDING) + 2]) ** 2
     tops = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
     if not thorough:  # the usual starts find slow waves, and a weak peak is seldom worth a try
         tops = tops[(tops > 2 * _PADDING) & (power[tops] > _CLEAR_PEAK * (signal @ signal))]
