@@ -1,16 +1,15 @@
-"""Lark's terminals and LALR table as plain data. The only module that touches Lark's internals."""
+"""Lark's terminals and LALR table as plain data."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lark import Lark
-from lark.exceptions import LarkError
 from lark.parsers.lalr_analysis import Shift
 
-from exprgen.errors import GrammarError, first_line
+from exprgen.engine.building import build_parser, label
+from exprgen.errors import GrammarError
 
-MAX_GRAMMAR_LENGTH = 200_000
 END, IGNORED = -1, -2  # what the lexer reports besides the index of a terminal
 
 
@@ -21,9 +20,10 @@ class Terminal(NamedTuple):
     ignored: bool
     keywords: frozenset[int]  # the literals that this regex is retyped to when its match equals one
     absorbs: frozenset[int]  # those of them that Lark then no longer tries on their own
+    label: str  # the name, or the pattern of a terminal that has none
 
     def __str__(self) -> str:
-        return self.name if self.literal is None else repr(self.literal)
+        return self.label if self.literal is None else repr(self.literal)
 
 
 class Reduce(NamedTuple):
@@ -38,10 +38,11 @@ class Grammar:
     actions: list[dict[int, int | Reduce]]  # state -> terminal -> the state to shift, or a reduction
     gotos: list[dict[int, int]]
     start_state: int
+    imports: dict[str, str] = field(default_factory=dict)  # the text of each imported file, by its path
 
 
 def read_grammar(text: str, start: str = "start", source_path: str | None = None) -> Grammar:
-    parser = _build(text, start, source_path)
+    parser, imports = build_parser(text, start, source_path)
     terminals = _terminals(parser)
     terminal_ids = {terminal.name: index for index, terminal in enumerate(terminals)} | {"$END": END}
     symbols = sorted({str(rule.origin.name) for rule in parser.rules}) + [start]
@@ -59,19 +60,7 @@ def read_grammar(text: str, start: str = "start", source_path: str | None = None
                 step = target if kind is Shift else Reduce(symbol_ids[target.origin.name], len(target.expansion))
                 actions[state][terminal_ids[name]] = step
     actions[table.end_states[start]][END] = Reduce(len(symbols) - 1, 2)
-    return Grammar(terminals, symbols, actions, gotos, table.start_states[start])
-
-
-def _build(text: str, start: str, source_path: str | None) -> Lark:
-    if len(text) > MAX_GRAMMAR_LENGTH:
-        raise GrammarError(f"the grammar has {len(text):,} characters; the limit is {MAX_GRAMMAR_LENGTH:,}")
-    try:
-        return Lark(text, parser="lalr", start=start, source_path=source_path)
-    except (LarkError, OSError, re.error, ImportError, RecursionError, AssertionError) as error:
-        message = str(error)
-        # A conflict lists its rules on the lines that follow.
-        cause = " ".join(message.split("\n\n")[0].split()) if "Reduce/Reduce" in message else first_line(error)
-        raise GrammarError(f"Lark rejects the grammar: {cause}") from None
+    return Grammar(terminals, symbols, actions, gotos, table.start_states[start], imports)
 
 
 def _terminals(parser: Lark) -> list[Terminal]:
@@ -92,5 +81,6 @@ def _terminals(parser: Lark) -> list[Terminal]:
         )
         absorbs = frozenset(index for index in keywords if ordered[index].pattern.flags <= term.pattern.flags)
         literal = term.pattern.value if is_literal else None
-        terminals.append(Terminal(str(term.name), regex, literal, term.name in parser.ignore_tokens, keywords, absorbs))
+        ignored = term.name in parser.ignore_tokens
+        terminals.append(Terminal(str(term.name), regex, literal, ignored, keywords, absorbs, label(term)))
     return terminals

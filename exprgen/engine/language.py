@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Any, Protocol
 
+from exprgen.engine.emptiness import why_empty
 from exprgen.engine.finishing import Finishing
 from exprgen.engine.grammar import END, Grammar
 from exprgen.engine.lexer import DEAD, Lexer
@@ -41,7 +42,9 @@ class Language:
         self.facts = summaries.facts
         self.in_bytes = Finishing(summaries, self.lexer.scanner_of)
         if self.in_bytes.cost(*self.first(self.stacks)) == math.inf:
-            raise GrammarError(f"no text matches rule {grammar.symbols[-1]}: the language is empty")
+            fault = f"no text matches rule {grammar.symbols[-1]}: the language is empty"
+            cause = why_empty(grammar, self.lexer, self.stacks)
+            raise GrammarError(f"{fault}, and {cause}" if cause else fault)
 
     def first(self, parser: Parser) -> Config:
         return parser.bottom, self.lexer.start(parser.bottom.scanner, self.lexer.first_carry)

@@ -112,7 +112,7 @@ class Lexer:
 
     def _new_inside(self, inside: _Inside) -> int:
         if len(self.emits) >= MAX_LEXER_STATES:
-            name = self._terminals[self._patterns.owner(inside.threads[0])].name
+            name = self._terminals[self._patterns.owner(inside.threads[0])].label
             raise GrammarError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
         own = self._outlook(inside.threads, inside.previous, True)
         rivals = self._outlook(inside.rivals, inside.previous, True)

@@ -44,7 +44,7 @@ class Patterns:
                 parsed = _parse(terminal.regex)
                 self.entries.append(self._sequence(parsed, parsed.state.flags, self._add(_MATCH, index)))
             except _UnsupportedError as feature:
-                raise GrammarError(f"terminal {terminal.name} uses {feature}, which exprgen cannot honour") from None
+                raise GrammarError(f"terminal {terminal.label} uses {feature}, which exprgen cannot honour") from None
         self.alphabet = Alphabet(list(self._sets))
         behind = [self.alphabet.masks[node[1]] for node in self._nodes if node[0] == _BEHIND]
         alike: dict[tuple[int, ...], int] = {}

@@ -1,14 +1,18 @@
 """A user's grammar, as text or a file, to a compiled automaton that later calls share."""
 
+import os
+import sys
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 
 from exprgen.engine.automaton import Automaton
+from exprgen.engine.building import read_grammar_file
 from exprgen.engine.grammar import Grammar, read_grammar
 from exprgen.engine.vocabulary import Vocabulary
-from exprgen.errors import GrammarError, first_line
+from exprgen.errors import GrammarError
 
 GrammarSource = str | PathLike[str]
 
@@ -22,9 +26,9 @@ def load_grammar(source: GrammarSource, start: str = "start") -> Grammar:
 
 def compile_grammar(source: GrammarSource, vocabulary: Vocabulary, start: str = "start") -> Automaton:
     text, path = _read(source)
-    # An imported file may have changed although this one has not.
-    compiler = _compile.__wrapped__ if "%import ." in text else _compile
-    return compiler(text, start, path, vocabulary)
+    with _cache_lock:
+        entry = _cache_entry(text, start, path, vocabulary)
+    return entry.automaton()
 
 
 def compile_grammars(
@@ -38,9 +42,39 @@ def compile_grammars(
     return [compiled[source] for source in sources]
 
 
-@lru_cache(maxsize=MAX_CACHED_GRAMMARS)
-def _compile(text: str, start: str, path: str | None, vocabulary: Vocabulary) -> Automaton:
-    return Automaton(read_grammar(text, start, path), vocabulary)
+class _CacheEntry:
+    """Compiles on first use, and again whenever an imported file has changed."""
+
+    def __init__(self, text: str, start: str, path: str | None, vocabulary: Vocabulary) -> None:
+        self._text, self._start, self._path, self._vocabulary = text, start, path, vocabulary
+        self._lock = threading.Lock()
+        self._automaton: Automaton | None = None
+        self._imports: dict[str, str] = {}
+        self._origin: str | None = None
+
+    def automaton(self) -> Automaton:
+        with self._lock:
+            if self._automaton is None or (self._imports and self._imports_changed()):
+                grammar = read_grammar(self._text, self._start, self._path)
+                self._automaton, self._imports = Automaton(grammar, self._vocabulary), grammar.imports
+                self._origin = self._import_origin() if self._imports else None
+            return self._automaton
+
+    def _imports_changed(self) -> bool:
+        try:
+            return self._origin != self._import_origin() or any(
+                read_grammar_file(path) != text for path, text in self._imports.items()
+            )
+        except GrammarError:
+            return True  # the file is gone, and perhaps no longer imported
+
+    def _import_origin(self) -> str:
+        """For a grammar given as text, Lark looks beside the main script, or else in the working directory."""
+        return self._path or os.path.abspath(getattr(sys.modules["__main__"], "__file__", os.curdir))
+
+
+_cache_entry = lru_cache(maxsize=MAX_CACHED_GRAMMARS)(_CacheEntry)
+_cache_lock = threading.Lock()  # without it, two threads can each make an entry for one grammar
 
 
 def _read(source: GrammarSource) -> tuple[str, str | None]:
@@ -50,7 +84,4 @@ def _read(source: GrammarSource) -> tuple[str, str | None]:
         return source.removeprefix("\ufeff"), None
     if not isinstance(source, PathLike):
         raise GrammarError(f"a grammar is Lark text or a Path, not {type(source).__name__}")
-    try:
-        return Path(source).read_text(encoding="utf-8-sig"), str(Path(source).resolve())
-    except (OSError, UnicodeError) as error:
-        raise GrammarError(f"cannot read the grammar {source} as UTF-8 text: {first_line(error)}") from None
+    return read_grammar_file(Path(source)), str(Path(source).resolve())
