@@ -1,14 +1,19 @@
 """The bytes of each token."""
 
+import threading
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from exprgen.errors import ModelError, first_line
+from exprgen.causes import one_line
+from exprgen.engine.pieces import decode, read_pieces
+from exprgen.errors import ExprgenError, ModelError
 
 TOKEN_END = 256
+
+_SAMPLED_TOKENS = 64
 
 
 class Vocabulary:
@@ -51,43 +56,42 @@ class Vocabulary:
         return b"".join([self.pieces[token] for token in tokens])[skip:].decode()
 
 
-_known: WeakKeyDictionary[Any, dict[tuple, Vocabulary]] = WeakKeyDictionary()
+class _Reading(NamedTuple):
+    fingerprint: tuple
+    pieces: list[bytes]
+    by_eos: dict[tuple[int, ...], Vocabulary]
+
+
+_readings: WeakKeyDictionary[Any, _Reading] = WeakKeyDictionary()
+_lock = threading.Lock()
 
 
 def vocabulary_of(tokenizer: Any, eos_token_id: int | Iterable[int] | None = None) -> Vocabulary:
+    """The same object for as long as the tokenizer decodes in the same way."""
     given: Any = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
     eos = () if given is None else tuple(map(int, np.atleast_1d(given)))
+    with _lock:
+        try:
+            reading = _current_reading(tokenizer)
+        except ExprgenError:
+            raise
+        except Exception as error:  # each kind of tokenizer fails in its own way
+            raise ModelError(f"cannot tell the bytes of this tokenizer's tokens: {one_line(error)}") from error
+        if eos not in reading.by_eos:
+            reading.by_eos[eos] = Vocabulary(reading.pieces, eos)
+        return reading.by_eos[eos]
+
+
+def _current_reading(tokenizer: Any) -> _Reading:
     added = tokenizer.added_tokens_decoder
-    special = frozenset(tokenizer.all_special_ids).union(token for token in added if added[token].special)
-    versions = _known.setdefault(tokenizer, {})
-    key = (eos, len(added), special)
-    if key not in versions:
-        versions[key] = Vocabulary(
-            [b"" if token in special else piece for token, piece in enumerate(_pieces(tokenizer))], eos
-        )
-    return versions[key]
-
-
-def _pieces(tokenizer: Any) -> list[bytes]:
-    from transformers import StopStringCriteria
-
-    mode = StopStringCriteria._get_stop_string_matching_mode(tokenizer)
-    try:
-        # With no prefix, a SentencePiece decoder would strip the leading space of the token itself.
-        texts, tokens = StopStringCriteria.clean_tokenizer_vocab(tokenizer, _prefix(tokenizer), mode)
-    except (ValueError, TypeError) as error:
-        raise ModelError(f"cannot tell the bytes of this tokenizer's tokens: {first_line(error)}") from None
-    pieces = [b""] * (max(tokens) + 1)
-    for token, text in zip(tokens, texts, strict=True):
-        pieces[token] = text if isinstance(text, bytes) else text.encode()
-    return pieces
-
-
-def _prefix(tokenizer: Any) -> str:
-    """A character that this tokenizer can spell, however small its vocabulary is."""
-    for character in "ax1(" + "".join(map(chr, range(33, 127))):
-        if character in tokenizer.decode(
-            tokenizer.encode(character, add_special_tokens=False), skip_special_tokens=True
-        ):
-            return character
-    return ""
+    if not isinstance(added, dict):  # MistralCommonBackend has none, and a method in their place
+        added = {}
+    special = {*tokenizer.all_special_ids, tokenizer.unk_token_id, *(token for token in added if added[token].special)}
+    # A tokenizer can be changed in place, and reading it whole each time would take too long.
+    size = tokenizer.vocab_size
+    sample = [*range(0, size, size // _SAMPLED_TOKENS + 1), *added]
+    decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
+    fingerprint = (size, special, sample, decode(tokenizer, sample), repr(decoder))
+    if tokenizer not in _readings or _readings[tokenizer].fingerprint != fingerprint:
+        _readings[tokenizer] = _Reading(fingerprint, read_pieces(tokenizer, special, added), {})
+    return _readings[tokenizer]
