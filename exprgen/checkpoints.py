@@ -1,5 +1,6 @@
 """Finds and opens a bundled adapter, a folder or a Hub repository, in our layout or a published one."""
 
+import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 
+from exprgen.causes import one_line
 from exprgen.errors import ModelError
 from exprgen.expressions.envelopes import Format
 from exprgen.pretrained import load_model, load_tokenizer, loading
@@ -26,7 +28,7 @@ _UNTUNED = {
     )
 }
 _ADAPTER_CONFIG = "adapter_config.json"
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model")
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json")
 # The published repositories also hold checkpoints and logs.
 _HUB_FILES = [
     RECORD_NAME,
@@ -72,15 +74,17 @@ class Checkpoint:
                 raise ModelError(f"{self.name} holds no tokenizer; name the model that has it with base_model")
             return load_model(self.name, dtype), load_tokenizer(self.name if has_tokenizer else str(base_model))
 
-        from peft import PeftConfig, PeftModel, load_peft_weights
+        from peft import PeftModel, load_peft_weights
 
         with loading(self.name):
             if not any(self.folder.glob("adapter_model.*")):
                 raise ModelError(f"{self.name} lacks adapter_model.safetensors")
-            base_name = base_model or str(PeftConfig.from_pretrained(str(self.folder)).base_model_name_or_path)
+            base_name = self._base_name(base_model)
             weights = load_peft_weights(str(self.folder), device="cpu")
-        base_name = base_name if Path(base_name).exists() else _UNTUNED.get(base_name, base_name)
-        base = load_model(base_name)
+        try:
+            base = load_model(base_name)
+        except ModelError as error:
+            raise ModelError(f"the adapter {self.name} needs its base (base_model names another): {error}") from error
         tokenizer = load_tokenizer(str(self.folder) if self._has_tokenizer() else base_name)
         embedding = next(name for name, module in base.named_modules() if module is base.get_input_embeddings())
         rows = [
@@ -93,8 +97,30 @@ class Checkpoint:
         with loading(self.name), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             warnings.filterwarnings("error", "Found missing adapter keys")
-            model = PeftModel.from_pretrained(base, self.folder, is_trainable=trainable, torch_device="cpu")
+            try:
+                model = PeftModel.from_pretrained(base, self.folder, is_trainable=trainable, torch_device="cpu")
+            except RuntimeError as error:
+                if "size mismatch" not in str(error):
+                    raise
+                raise ModelError(
+                    f"the weights of {self.name} do not fit the rank in its {_ADAPTER_CONFIG}, "
+                    f"or its base {base_name}: {one_line(str(error).splitlines()[1])}"
+                ) from error
             return (model if trainable else model.merge_and_unload(safe_merge=True)).to(dtype), tokenizer
+
+    def _base_name(self, given: str | None) -> str:
+        from peft import PeftType
+
+        path = self.folder / _ADAPTER_CONFIG
+        try:
+            config = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise ModelError(f"{path} is damaged: {one_line(error)}") from None
+        if not isinstance(config, dict) or config.get("peft_type") not in list(PeftType):
+            raise ModelError(f"{path} is damaged: it has no peft_type that peft knows, such as LORA")
+        if not (name := given or config.get("base_model_name_or_path")):
+            raise ModelError(f"{path} names no base model; name it with base_model")
+        return str(name) if Path(name).exists() else _UNTUNED.get(name, str(name))
 
     def _has_tokenizer(self) -> bool:
         return any((self.folder / name).exists() for name in _TOKENIZER_FILES)

@@ -1,5 +1,6 @@
 """What sampling and training both need from a transformers model and its device."""
 
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
+from exprgen.causes import one_line
 from exprgen.errors import BudgetError, ExprgenError, ModelError, SettingError, first_line
 from exprgen.processes import launched_many, process_state
 
@@ -27,20 +29,41 @@ def loading(name: object) -> Iterator[None]:
     except ExprgenError:
         raise
     except Exception as error:
-        raise ModelError(f"cannot load {str(name)!r}: {first_line(error)}") from error
+        raise ModelError(f"cannot load {str(name)!r}: {_cause(error)}") from error
     finally:
         if hide_bars:
             logging.enable_progress_bar()
 
 
+def _cause(error: Exception) -> str:
+    # The libraries' own messages for these two advise switches that exprgen does not have.
+    if "trust_remote_code" in str(error):
+        return "it needs Python code of its own, and exprgen never runs a model's code"
+    if isinstance(error, pickle.UnpicklingError):
+        return "its pickled weights are damaged or hold more than tensors, and exprgen never runs a model's code"
+    return one_line(error)
+
+
 def load_tokenizer(name: str) -> Any:
     with loading(name):
-        return AutoTokenizer.from_pretrained(name)
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
 def load_model(name: str, dtype: torch.dtype = torch.float32) -> Any:
     with loading(name):
-        model, report = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, output_loading_info=True)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=dtype,
+            trust_remote_code=False,
+            weights_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # refused below, by name
+        )
+    if report["mismatched_keys"]:
+        key, saved, expected = min(report["mismatched_keys"])
+        raise ModelError(
+            f"cannot load {name!r}: {key} has shape {list(saved)}, but config.json asks for {list(expected)}"
+        )
     if report["missing_keys"]:
         raise ModelError(f"cannot load {name!r}: it lacks weights such as {min(report['missing_keys'])}")
     return model

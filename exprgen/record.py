@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from exprgen.errors import ModelError, first_line
+from exprgen.causes import one_line
+from exprgen.errors import ModelError
 
 RECORD_NAME = "exprgen.json"
 FORMAT_VERSION = 1
@@ -22,9 +23,10 @@ def read_record(folder: Path) -> dict[str, Any]:
         return {}
     try:
         record: dict[str, Any] = json.loads(path.read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise ModelError(f"{path} is damaged: {first_line(error)}") from None
-    if newer:
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{path} is damaged: {one_line(error)}") from None
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        raise ModelError(f"{path} is damaged: it has no format_version")
+    if record["format_version"] > FORMAT_VERSION:
         raise ModelError(f"{path} has format version {record['format_version']}; upgrade exprgen to read it")
     return record

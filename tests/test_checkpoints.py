@@ -1,6 +1,7 @@
 """Bundled adapters, damaged folders, and stand-ins for the published layouts."""
 
 import json
+import os
 import shutil
 from copy import deepcopy
 from unittest import mock
@@ -14,6 +15,7 @@ from support import tiny_gpt2
 import exprgen
 from exprgen.checkpoints import BUNDLED, bundled_names
 from exprgen.errors import ModelError
+from exprgen.pretrained import load_model, load_tokenizer
 
 TASK = exprgen.Task(["x_1", "x_2"], ["+", "-", "sqrt"])
 
@@ -84,3 +86,76 @@ def test_a_record_is_never_contradicted_or_misread(tiny_adapter, tmp_path):
     (folder / "exprgen.json").write_text('{"format_version": 2}')
     with pytest.raises(ModelError, match="upgrade exprgen"):
         exprgen.load(folder)
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("adapter_config.json", "{}", "adapter_config.json is damaged.*peft_type"),
+        ("adapter_config.json", "[]", "adapter_config.json is damaged"),
+        ("adapter_config.json", {"base_model_name_or_path": None}, "names no base model"),
+        ("adapter_config.json", {"base_model_name_or_path": "/no/such/base"}, "needs its base.*/no/such/base"),
+        ("adapter_config.json", {"r": 4}, r"do not fit the rank.*lora_A.*\[8, 16\].*\[4, 16\]"),
+        ("exprgen.json", "{}", "no format_version"),
+    ],
+)
+def test_a_wrong_config_is_named_as_the_cause(name, change, cause, tiny_adapter, tmp_path):
+    path = shutil.copytree(tiny_adapter, tmp_path / "adapter") / name
+    path.write_text(change) if isinstance(change, str) else edit(path, **change)
+    with pytest.raises(ModelError, match=rf"\A.*{cause}.*\Z"):
+        exprgen.load(path.parent)
+
+
+def test_a_model_of_another_shape_than_its_config_is_refused(tmp_path):
+    tiny_gpt2(vocab_size=9).save_pretrained(tmp_path)
+    edit(tmp_path / "config.json", n_positions=5)
+    with pytest.raises(ModelError, match=r"wpe.weight has shape \[1024, 16\], but config.json asks for \[5, 16\]"):
+        load_model(str(tmp_path))
+
+
+@pytest.fixture
+def with_code(tmp_path):
+    """A model's folder with Python files that leave a mark when they run, and a user who would agree to that."""
+    folder, mark = tmp_path / "base", tmp_path / "ran"
+    tiny_gpt2(vocab_size=9).save_pretrained(folder)
+    (folder / "custom_generate").mkdir()
+    for name in ("own.py", "custom_generate/generate.py"):
+        (folder / name).write_text(f"open({str(mark)!r}, 'w').close()")
+    with mock.patch("builtins.input", return_value="y") as question:
+        yield folder
+    assert not question.called and not mark.exists()
+
+
+def test_a_folders_code_is_never_run(with_code, tiny_adapter, tmp_path):
+    assert load_model(str(with_code)).config.vocab_size == 9
+    edit(with_code / "config.json", model_type="own", auto_map={"AutoConfig": "own.A", "AutoModelForCausalLM": "own.B"})
+    own_tokenizer = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
+    (with_code / "tokenizer_config.json").write_text(json.dumps(own_tokenizer))
+    adapter = shutil.copytree(tiny_adapter, tmp_path / "adapter")
+    edit(adapter / "adapter_config.json", base_model_name_or_path=str(with_code))
+    for load, folder in [
+        (load_model, with_code),
+        (load_tokenizer, with_code),
+        (load_model, adapter),
+        (exprgen.load, adapter),
+    ]:
+        with pytest.raises(ModelError, match="never runs a model's code"):
+            load(str(folder))
+
+
+@pytest.mark.parametrize("pickled", ["adapter_model.bin", "pytorch_model.bin"])
+def test_a_pickle_gives_tensors_and_nothing_else(pickled, tiny_adapter, tiny_folder, tmp_path):
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    original = tiny_adapter if "adapter" in pickled else tiny_folder
+    folder = shutil.copytree(original, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    torch.save({"weight": MakesFolder()}, folder / pickled)
+    with pytest.raises(ModelError, match="never runs a model's code"):
+        exprgen.load(folder, notation="infix")
+    assert not (tmp_path / "ran").exists()
