@@ -43,4 +43,7 @@ def run(arguments: Namespace) -> None:
 
     record = train(settings, arguments.out, arguments.overwrite)
     if is_main():
-        print(f"saved {arguments.out}: train loss {record['train_loss']:.3f}, eval loss {record['eval_loss']:.3f}")
+        losses = [
+            f"{part} loss {loss:.3f}" for part in ("train", "eval") if (loss := record[f"{part}_loss"]) is not None
+        ]
+        print(f"saved {arguments.out}: {', '.join(losses)}")

@@ -6,7 +6,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
-from exprgen.errors import ModelError, first_line
+from exprgen.causes import one_line
+from exprgen.errors import ModelError
 from exprgen.training.settings import TrainSettings
 
 
@@ -35,7 +36,7 @@ def with_adapter(model: Any, settings: TrainSettings, dtype: torch.dtype) -> Any
     try:
         adapted = get_peft_model(model, config)
     except ValueError as error:
-        raise ModelError(f"cannot add LoRA (see --lora-targets): {first_line(error)}") from None
+        raise ModelError(f"cannot add LoRA (see --lora-targets): {one_line(error)}") from None
     # Autocast would convert every frozen matrix again at every step.
     for module in frozen:
         module.to(dtype)

@@ -3,8 +3,6 @@
 import math
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -14,7 +12,8 @@ from typing import Any
 import torch
 from transformers import TrainingArguments, set_seed
 
-from exprgen.errors import ModelError, SettingError, first_line
+from exprgen.errors import ModelError, SettingError
+from exprgen.expressions.corpus import Row
 from exprgen.packing import reads_trees
 from exprgen.pretrained import context_length, load_model, load_tokenizer, pick_device, pick_dtype
 from exprgen.processes import process_state
@@ -22,9 +21,10 @@ from exprgen.record import write_record
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
 from exprgen.training.folder import RunFolder
+from exprgen.training.hub import open_repository, upload
 from exprgen.training.lora import with_adapter
 from exprgen.training.settings import TrainSettings
-from exprgen.training.trainer import ExpressionTrainer
+from exprgen.training.trainer import LOSS_WINDOW, ExpressionTrainer
 
 _LEAST_DEFAULT_STEPS = 100
 
@@ -52,7 +52,7 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
     arguments = _arguments(settings, folder.work, len(train_rows), device, dtype)
     arguments._n_gpu = min(arguments.n_gpu, 1)  # DataParallel would cut a packed batch apart; use accelerate launch
     with process_state().main_process_first():
-        folder.open(settings, _digest(train_rows))
+        folder.open(settings, _digests(train_rows, eval_rows))
     trainer = ExpressionTrainer(
         settings,
         tokenizer,
@@ -63,12 +63,11 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         data_collator=collator,
         callbacks=[folder],
     )
-    if settings.push_to_hub:
-        with _hub(f"cannot open {settings.push_to_hub} on the Hub"):
-            trainer.init_hf_repo()  # now, not after hours of training
+    repository = None
+    if settings.push_to_hub and trainer.is_world_process_zero():
+        repository = open_repository(settings.push_to_hub, settings.hub_public)  # now, not after hours of training
     result = trainer.train(resume_from_checkpoint=folder.last_checkpoint())
     history = trainer.state.log_history
-    losses = [entry["loss"] for entry in history if "loss" in entry]
     facts = {
         "envelope": settings.envelope,
         "notation": settings.notation,
@@ -77,10 +76,11 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         "seed": settings.seed,
         "train_rows": len(train_rows),
         "eval_rows": len(eval_rows),
-        "train_loss": losses[-1] if losses else result.training_loss,
+        "train_loss": trainer.recent_loss,
+        "train_loss_updates": len(trainer.recent_losses),
         **trainer.evaluate(),
         "evaluations": [entry for entry in history if "eval_loss" in entry][:-1],
-        "rows_per_second": result.metrics["train_samples_per_second"],
+        "rows_per_second": result.metrics["train_samples_per_second"] or None,  # no update may have been left to time
         "precision": str(dtype).removeprefix("torch."),
         "settings": asdict(settings),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft")},
@@ -91,19 +91,9 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         (folder.work / "README.md").unlink()  # peft's blank model card
         write_record(folder.work, **facts)
         folder.finish()
-        if settings.push_to_hub:
-            trainer.args.output_dir = str(folder.out)
-            with _hub(f"the adapter is saved in {out}, but its upload failed"):
-                trainer.push_to_hub()
+        if repository:
+            upload(folder.out, repository)
     return facts
-
-
-@contextmanager
-def _hub(failure: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the Hub client raises many kinds
-        raise ModelError(f"{failure}: {first_line(error)}") from error
 
 
 def _arguments(settings: TrainSettings, work: Path, rows: int, device: torch.device, dtype: torch.dtype) -> Any:
@@ -123,11 +113,10 @@ def _arguments(settings: TrainSettings, work: Path, rows: int, device: torch.dev
         fp16=dtype == torch.float16,
         eval_strategy="steps" if settings.eval_steps else "no",
         eval_steps=settings.eval_steps,
-        logging_steps=50,
+        logging_steps=LOSS_WINDOW,
         save_steps=settings.save_steps,
         save_total_limit=2,
         report_to=settings.report_to,
-        hub_model_id=settings.push_to_hub,
         remove_unused_columns=False,
         dataloader_pin_memory=device.type == "cuda",
         ddp_find_unused_parameters=False,
@@ -135,8 +124,12 @@ def _arguments(settings: TrainSettings, work: Path, rows: int, device: torch.dev
     )
 
 
-def _digest(rows: list) -> int:
-    digest = 0
-    for row in rows:
-        digest = zlib.crc32(row.expr.prefix().encode(), digest)
-    return digest
+def _digests(train_rows: list[Row], eval_rows: list[Row]) -> dict[str, int]:
+    """These tell whether an unfinished run had the same data."""
+    expressions = tasks = held_out = 0
+    for row in train_rows:
+        expressions = zlib.crc32(row.expr.prefix().encode(), expressions)
+        tasks = zlib.crc32(f"{row.task.vars}{row.task.ops}{row.task.constant}".encode(), tasks)
+    for row in eval_rows:
+        held_out = zlib.crc32(f"{row.task}{row.expr.prefix()}".encode(), held_out)
+    return {"data_digest": expressions, "task_digest": tasks, "eval_digest": held_out}

@@ -48,6 +48,7 @@ class TrainSettings:
     save_steps: int = _option(50, "updates between checkpoints")
     report_to: str = _option("none", "where Trainer logs", choices=("none", "wandb", "tensorboard"))
     push_to_hub: str | None = _option(None, "the Hub repository to upload the finished adapter to", metavar="REPO")
+    hub_public: bool = _option(False, "make a new Hub repository public instead of private")
 
     def __post_init__(self) -> None:
         counts = (
@@ -72,6 +73,8 @@ class TrainSettings:
                 raise SettingError(f"{flag(name)} must be at least 0 and below {limit}, not {getattr(self, name)}")
         if self.data is None and (self.column or self.data_notation or self.vars):
             raise SettingError("--column, --data-notation and --vars describe --data, which is missing")
+        if self.hub_public and not self.push_to_hub:
+            raise SettingError("--hub-public describes --push-to-hub, which is missing")
 
     def command(self) -> str:
         """The command that repeats this run."""

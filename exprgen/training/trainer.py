@@ -1,6 +1,7 @@
 """transformers' Trainer with our loss, our order of rows, and an evaluation that also samples."""
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from exprgen.pretrained import context_length
 from exprgen.training.loss import summed_loss
 from exprgen.training.settings import TrainSettings
 from exprgen.unconstrained import complete, judge_tokens
+
+LOSS_WINDOW = 50  # updates
 
 _SAMPLE_BUDGET = 64
 
@@ -61,6 +64,36 @@ class ExpressionTrainer(Trainer):
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         return summed_loss(model, inputs) / num_items_in_batch
+
+    def _run_epoch(self, *arguments: Any, **options: Any) -> None:
+        # Resumed from its very last checkpoint in the middle of an epoch, Trainer would make one update too many.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*arguments, **options)
+
+    def training_step(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        loss = super().training_step(*arguments, **options)
+        losses, update = self.recent_losses, self.state.global_step
+        losses[str(update)] = losses.get(str(update), 0.0) + self.accelerator.reduce(loss, "mean").item()
+        losses.pop(str(update - LOSS_WINDOW), None)
+        return loss
+
+    @property
+    def recent_losses(self) -> dict[str, float]:
+        """The loss of each of the last updates. It lives in the part of Trainer's state that a checkpoint restores."""
+        return self.state.stateful_callbacks.setdefault("recent_losses", {})
+
+    @property
+    def recent_loss(self) -> float | None:
+        return statistics.fmean(self.recent_losses.values()) if self.recent_losses else None
+
+    def log(self, logs: dict[str, Any], start_time: float | None = None) -> None:
+        # Trainer's own means start afresh when a run resumes.
+        for name in logs.keys() & {"loss", "train_loss"}:
+            if self.recent_losses:
+                logs[name] = self.recent_loss
+            else:
+                del logs[name]
+        super().log(logs, start_time)
 
     @torch.no_grad()
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:

@@ -8,10 +8,12 @@ from unittest import mock
 
 import pytest
 import torch
+from huggingface_hub import HfApi
+from huggingface_hub.utils import filter_repo_objects
 from peft import PeftModel
 from safetensors.torch import load_file
 from support import EOS, launch_two, run_cli, tiny_gpt2
-from transformers import BloomConfig, BloomForCausalLM
+from transformers import BloomConfig, BloomForCausalLM, ByT5Tokenizer
 
 import exprgen
 from exprgen.errors import DataError, ExprgenError
@@ -87,23 +89,74 @@ def test_an_overfitted_adapter_loads_with_plain_peft(settings, tmp_path):
     )
 
 
-def test_a_killed_run_resumes_to_the_same_weights(settings, tmp_path):
-    settings = replace(settings, epochs=2, save_steps=3, lora_dropout=0.2, curriculum=True)
-    train(settings, tmp_path / "whole")
+@pytest.fixture(scope="module")
+def quick(settings, tmp_path_factory):
+    """The same run on a model of few tokens."""
+    base = tmp_path_factory.mktemp("bytes")
+    tiny_gpt2(vocab_size=384, n_layer=1, n_head=1).save_pretrained(base)
+    ByT5Tokenizer().save_pretrained(base)
+    return replace(settings, base_model=str(base), batch_size=1, rows=4, eval_rows=1)
 
+
+def train_until_killed(settings, out, update):
     def kill(self, args, state, control, **_):
-        if state.global_step == 7:
+        if state.global_step == update:
             raise KeyboardInterrupt
 
     with mock.patch.object(RunFolder, "on_step_end", kill), pytest.raises(KeyboardInterrupt):
-        train(settings, tmp_path / "killed")
+        train(settings, out)
+
+
+def untimed(record):
+    return {name: value for name, value in record.items() if name != "rows_per_second"}
+
+
+def test_a_killed_run_resumes_to_the_same_weights_and_record(settings, tmp_path):
+    settings = replace(settings, epochs=2, save_steps=3, eval_steps=3, lora_dropout=0.2, curriculum=True)
+    whole = train(settings, tmp_path / "whole")
+    train_until_killed(settings, tmp_path / "killed", 7)
     assert not (tmp_path / "killed").exists()
     (tmp_path / "killed.partial" / "checkpoint-9").mkdir()  # as if the kill had landed in the middle of a save
-    with pytest.raises(DataError, match="other settings"):
-        train(replace(settings, seed=1), tmp_path / "killed")
+    for other in ({"seed": 1}, {"eval_rows": 3}):
+        with pytest.raises(DataError, match="other settings"):
+            train(replace(settings, **other), tmp_path / "killed")
     with mock.patch.object(RunFolder, "on_step_end", return_value=None) as steps:
-        train(settings, tmp_path / "killed")
+        resumed = train(settings, tmp_path / "killed")
     assert steps.call_count == 2 and torch.equal(weights(tmp_path / "killed"), weights(tmp_path / "whole"))
+    assert untimed(resumed) == untimed(whole)
+
+
+def test_train_loss_is_the_mean_of_the_last_50_updates_however_often_the_run_was_killed(quick, tmp_path):
+    settings = replace(quick, rows=16, epochs=3.5, save_steps=26)
+    losses = []
+
+    def watched(model, batch):
+        loss = summed_loss(model, batch)
+        losses.extend([loss.item() / len(batch["labels"])] * model.training)
+        return loss
+
+    with mock.patch("exprgen.training.trainer.summed_loss", watched):
+        whole = train(settings, tmp_path / "whole")
+    assert len(losses) == 56 and whole["train_loss"] == pytest.approx(sum(losses[-50:]) / 50)
+    train_until_killed(settings, tmp_path / "killed", 27)
+    with mock.patch.object(RunFolder, "finish", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        train(settings, tmp_path / "killed")
+    resumed = train(settings, tmp_path / "killed")
+    assert untimed(resumed) == untimed(whole) and resumed["rows_per_second"] is None
+    assert torch.equal(weights(tmp_path / "killed"), weights(tmp_path / "whole"))
+
+
+def test_an_unfinished_run_of_the_first_release_resumes(quick, tmp_path):
+    settings, work = replace(quick, save_steps=2), tmp_path / "adapter.partial"
+    train_until_killed(settings, tmp_path / "adapter", 3)
+    run = json.loads((work / "run.json").read_text())
+    del run["hub_public"], run["task_digest"], run["eval_digest"]
+    (work / "run.json").write_text(json.dumps(run))
+    state = json.loads((path := work / "checkpoint-2" / "trainer_state.json").read_text())
+    del state["stateful_callbacks"]["recent_losses"]
+    path.write_text(json.dumps(state))
+    record = train(settings, tmp_path / "adapter")
+    assert record["train_loss_updates"] == 2 and math.isfinite(record["train_loss"])
 
 
 def test_nothing_is_overwritten_unasked(settings, tmp_path):
@@ -165,13 +218,24 @@ def test_mixed_precision_evaluations_and_tensorboard(settings, tmp_path):
     assert list((tmp_path / "adapter").rglob("events.out.tfevents*"))
 
 
-def test_push_to_hub_uploads_the_finished_folder(settings, tmp_path):
-    uploads = []
-    with mock.patch("transformers.trainer.hf_api") as api:
-        api().create_repo.return_value.repo_id = "owner/name"
-        api().upload_folder.side_effect = lambda **call: uploads.append(call)
-        train(replace(settings, push_to_hub="owner/name"), tmp_path / "adapter")
-    assert [(call["repo_id"], call["folder_path"]) for call in uploads] == [("owner/name", str(tmp_path / "adapter"))]
+def test_the_hub_gets_only_the_adapter_and_is_private_unless_asked(quick, tmp_path):
+    files, out = {"adapter_config.json", "adapter_model.safetensors", "exprgen.json"}, tmp_path / "adapter"
+    for public, report_to in ((False, "tensorboard"), (True, "none")):
+        logs = {path: path.read_bytes() for path in out.rglob("events.out.*")}
+        with (
+            mock.patch.object(HfApi, "create_repo", return_value=mock.Mock(repo_id="owner/name")) as create,
+            mock.patch.object(HfApi, "upload_folder", autospec=True) as upload,
+        ):
+            train(replace(quick, push_to_hub="name", hub_public=public, report_to=report_to), out, overwrite=True)
+        create.assert_called_once_with("name", private=not public, exist_ok=True)
+        call = upload.call_args.kwargs
+        assert (call["repo_id"], call["folder_path"]) == ("owner/name", out)
+        present = [str(path.relative_to(out)) for path in out.rglob("*")]
+        assert set(filter_repo_objects(present, allow_patterns=call["allow_patterns"])) == files
+        assert {path.name for path in out.iterdir()} == files | {"runs"}
+    assert logs and all(path.read_bytes() == events for path, events in logs.items())
+    with pytest.raises(ExprgenError, match="--push-to-hub, which is missing"):
+        replace(quick, hub_public=True)
 
 
 def test_a_model_that_cannot_read_trees_trains_too(settings, tokenizer, tmp_path):
