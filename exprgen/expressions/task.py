@@ -13,6 +13,8 @@ from exprgen.expressions.tree import Expr, Node, constant_name
 MAX_VARIABLES = 100
 MODEL_VARIABLE = re.compile(r"x_[1-9][0-9]*")
 
+_Bans = tuple[tuple[str, tuple[str, ...]], ...]  # an operator, and those that may not stand inside it
+
 _LISTED_AS = {spelling: operator.listed_as for spelling, operator in BY_SPELLING.items() if operator.name != "neg"}
 
 
@@ -30,7 +32,7 @@ class Task:
     max_nodes: int | None
     max_constants: int | None
     require_vars: bool
-    forbid_inside: tuple[tuple[str, tuple[str, ...]], ...]
+    forbid_inside: _Bans
 
     def __init__(
         self,
@@ -41,7 +43,7 @@ class Task:
         max_nodes: int | None = None,
         max_constants: int | None = None,
         require_vars: bool = False,
-        forbid_inside: Mapping[str, Iterable[str]] | None = None,
+        forbid_inside: Mapping[str, Iterable[str]] | _Bans | None = None,
     ) -> None:
         if max_nodes is not None:
             require_count("max_nodes", max_nodes, 1, TaskError)
@@ -49,11 +51,9 @@ class Task:
             require_count("max_constants", max_constants, 0, TaskError)
         if isinstance(constant, str) and constant != "C":
             raise TaskError(f"constant must be True or False, not {constant!r}")
-        if not isinstance(forbid_inside or {}, Mapping):
-            raise TaskError(f"forbid_inside must map operators to lists, as {{'sin': ['cos']}}, not {forbid_inside!r}")
-        bans = sorted((_operators([key])[0], _operators(inner)) for key, inner in dict(forbid_inside or {}).items())
+        bans = _bans(forbid_inside or {})
         values = (_variables(vars), _operators(ops), bool(constant), max_nodes, max_constants, bool(require_vars))
-        for name, value in zip(self.__slots__, (*values, tuple(bans)), strict=True):
+        for name, value in zip(self.__slots__, (*values, bans), strict=True):
             object.__setattr__(self, name, value)
         if self.require_vars:
             from exprgen.expressions.limits import check_feasible
@@ -125,6 +125,18 @@ def _variables(names: Iterable[str]) -> tuple[str, ...]:
     if len(set(variables)) < len(variables):
         raise TaskError(f"variable {Counter(variables).most_common(1)[0][0]!r} is listed twice")
     return variables
+
+
+def _bans(given: Mapping[str, Iterable[str]] | _Bans) -> _Bans:
+    """From a mapping, or from the pairs that a task holds, which `dataclasses.replace` passes back."""
+    pairs = tuple(given.items()) if isinstance(given, Mapping) else given
+    if not isinstance(pairs, tuple) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise TaskError(f"forbid_inside must map operators to lists, as {{'sin': ['cos']}}, not {given!r}")
+    banned: dict[str, tuple[str, ...]] = {}
+    for spelling, inner in pairs:
+        (outer,) = _operators([spelling])  # two spellings, such as ^ and **, may name one operator
+        banned[outer] = _operators(banned.get(outer, ()) + _operators(inner))
+    return tuple(sorted(banned.items()))
 
 
 def _operators(names: Iterable[str]) -> tuple[str, ...]:

@@ -1,6 +1,9 @@
 """Tasks and their limits, through the masks, against enumeration."""
 
+import pickle
 import random
+from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 from oracles import READERS, all_trees, obeys
@@ -142,3 +145,16 @@ def test_an_ending_that_needs_brackets_is_found(vocabulary):
 def test_a_clash_is_named_up_front(options, clash):
     with pytest.raises(TaskError, match=clash):
         Task(["a", "b", "c"], require_vars=True, **options)
+
+
+@pytest.mark.parametrize("task", LIMITED)
+def test_a_task_can_be_replaced_pickled_and_copied(task):
+    assert replace(task) == pickle.loads(pickle.dumps(task)) == deepcopy(task) == task
+    wider = replace(task, max_nodes=9)
+    assert (wider.max_nodes, wider.forbid_inside) == (9, task.forbid_inside)
+
+
+@pytest.mark.parametrize("bans", [("sin", "cos"), ["sin"], "sin", (("sin", "cos"),)])
+def test_bans_of_another_shape_are_refused(bans):
+    with pytest.raises(TaskError, match="list"):
+        Task(TWO, ["sin", "cos"], forbid_inside=bans)
