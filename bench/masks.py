@@ -21,7 +21,7 @@ from exprgen.cli.running import Parser, run_command
 from exprgen.engine.automaton import MAX_CACHED_BYTES, MAX_CACHED_ENTRIES, Automaton
 from exprgen.engine.grammar import read_grammar
 from exprgen.engine.vocabulary import vocabulary_of
-from exprgen.errors import first_line
+from exprgen.errors import one_line
 from exprgen.expressions.narrowing import TaskGrammar, narrow
 
 _STEPS = 24
@@ -114,7 +114,7 @@ def compare(
                         statistics.mean(replay(engine.processor([compiled] * size), batch, width)) for batch in batches
                     )
         except (ValueError, RuntimeError, AssertionError) as error:
-            result = {"grammar": name, "engine": engine_name, "failed": first_line(error)[:100]}
+            result = {"grammar": name, "engine": engine_name, "failed": one_line(error)[:100]}
         results.append(result)
     return results
 

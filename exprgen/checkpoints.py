@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 
-from exprgen.causes import one_line
-from exprgen.errors import ModelError
+from exprgen.errors import ModelError, one_line
 from exprgen.expressions.envelopes import Format
 from exprgen.pretrained import load_model, load_tokenizer, loading
 from exprgen.record import RECORD_NAME, read_record

@@ -1,7 +1,10 @@
 """Errors that the user can mend. Each message is one line and names the cause."""
 
+import textwrap
 from collections.abc import Sequence
 from numbers import Integral
+
+_LONGEST_CAUSE = 400
 
 
 class ExprgenError(ValueError):
@@ -53,6 +56,7 @@ def require_count(name: str, value: object, least: int = 1, error: type[ExprgenE
         raise error(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
-def first_line(error: BaseException) -> str:
-    """A library's error, cut down to fit in one of ours."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+def one_line(error: BaseException | str) -> str:
+    """A library's whole message as the cause in one of ours: its first line is often just a heading."""
+    lines = [line for line in str(error).splitlines() if line.strip() != "^"]  # a pointer to the line above
+    return textwrap.shorten(" ".join(lines), _LONGEST_CAUSE, placeholder=" ...") or type(error).__name__

@@ -4,17 +4,19 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
-from exprgen.causes import one_line
-from exprgen.errors import BudgetError, ExprgenError, ModelError, SettingError, first_line
+from exprgen.errors import BudgetError, ExprgenError, ModelError, SettingError, one_line
 from exprgen.processes import launched_many, process_state
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+_wanted_places: ContextVar[torch.Tensor] = ContextVar("wanted_places")
 
 
 @contextmanager
@@ -77,7 +79,7 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
-        raise SettingError(f"cannot use device {str(device)!r}: {first_line(error)}") from None
+        raise SettingError(f"cannot use device {str(device)!r}: {one_line(error)}") from None
 
 
 def pick_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
@@ -130,5 +132,12 @@ def until_eos(tokens: list[int], eos: list[int]) -> list[int]:
 def logits_at(model: Any, places: torch.Tensor, **inputs: torch.Tensor) -> torch.Tensor:
     """Logits [len(places), vocabulary] at the given flat positions; the head skips all the others."""
     head = getattr(model, "module", model).get_output_embeddings()
-    with head.register_forward_pre_hook(lambda _, hidden: hidden[0].flatten(0, 1)[places][None]):
-        return model(**inputs, use_cache=False).logits.squeeze(0)
+
+    # Other threads run the same head, and an interrupt may leave the hook behind, so it acts in this call alone.
+    def pick_places(_: torch.nn.Module, hidden: tuple[torch.Tensor]) -> torch.Tensor | None:
+        return hidden[0].flatten(0, 1)[places][None] if _wanted_places.get(None) is places else None
+
+    context = copy_context()
+    context.run(_wanted_places.set, places)
+    with head.register_forward_pre_hook(pick_places):
+        return context.run(model, **inputs, use_cache=False).logits.squeeze(0)

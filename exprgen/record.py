@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from exprgen.causes import one_line
-from exprgen.errors import ModelError
+from exprgen.errors import ModelError, one_line
 
 RECORD_NAME = "exprgen.json"
 FORMAT_VERSION = 1

@@ -61,7 +61,8 @@ def test_the_policy_gradient_loop_raises_its_reward(tiny_adapter, tmp_path, monk
     ((_, code),) = blocks(POLICY_PAGE)
     with mock.patch("exprgen.load", return_value=generator):
         exec(code.replace("lr=1e-3", "lr=2e-2"), names)  # the tiny model's adapter has far less to move
-    assert sum(names["history"][-5:]) > sum(names["history"][:5]) + 0.5
+    untuned = exprgen.load(tiny_adapter).sample(names["task"], 5 * 32, seed=0, max_new_tokens=24)
+    assert sum(names["history"][-5:]) > sum(map(names["reward"], untuned)) / 32 + 0.5
     assert all(obeys(READERS["infix"](each.text), names["task"]) for step in drawn for each in step)
     assert exprgen.load("tuned", notation="infix").sample(names["task"], max_new_tokens=24)
 
@@ -73,4 +74,4 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert heading in [title.lower().replace(" ", "-") for title in titles], heading
+            assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], heading

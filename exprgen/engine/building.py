@@ -7,10 +7,9 @@ from lark import Lark, UnexpectedInput
 from lark.lexer import TerminalDef
 from lark.load_grammar import load_grammar
 
-from exprgen.causes import one_line
 from exprgen.engine.expansion import check_expansion
 from exprgen.engine.lalr import TableBuilder
-from exprgen.errors import GrammarError
+from exprgen.errors import GrammarError, one_line
 
 MAX_GRAMMAR_LENGTH = 200_000
 

@@ -11,7 +11,7 @@ from exprgen.engine.healing import HealedStreamer, Healing
 from exprgen.engine.outputs import Output, RecordingProcessor
 from exprgen.engine.sources import GrammarSource, compile_grammars
 from exprgen.engine.vocabulary import vocabulary_of
-from exprgen.errors import BudgetExceeded, ExprgenError, ModelError, SettingError, first_line
+from exprgen.errors import BudgetExceeded, ExprgenError, ModelError, SettingError, one_line
 from exprgen.pretrained import check_context, eos_ids, left_padded
 
 _CUTS_SHORT, _DROPS_MASK, _SET_HERE = "can cut the output short", "can bypass the grammar", "is set by exprgen.generate"
@@ -117,5 +117,5 @@ def _run(
     except ExprgenError:
         raise
     except ValueError as error:
-        raise SettingError(f"generate() refuses these options: {first_line(error)}") from error
+        raise SettingError(f"generate() refuses these options: {one_line(error)}") from error
     return processor.outputs(sequences.cpu().numpy())

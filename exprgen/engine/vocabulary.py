@@ -7,9 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from exprgen.causes import one_line
 from exprgen.engine.pieces import decode, read_pieces
-from exprgen.errors import ExprgenError, ModelError
+from exprgen.errors import ExprgenError, ModelError, one_line
 
 TOKEN_END = 256
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from exprgen.errors import DataError, first_line
+from exprgen.errors import DataError, one_line
 from exprgen.files.delimited import Sought, delimited_rows
 from exprgen.files.rows import TableRow, open_text, require_distinct
 
@@ -92,7 +92,7 @@ def _parquet_rows(source: str) -> Iterator[TableRow]:
                     rows = _with_column(rows, str(level["name"]), steps)
         yield from _numbered(rows)
     except (OSError, pyarrow.ArrowException) as error:
-        raise DataError(f"cannot read {source}: {first_line(error)}") from None
+        raise DataError(f"cannot read {source}: {one_line(error)}") from None
 
 
 def _index_levels(pandas_metadata: dict[str, Any] | None) -> list[str | dict[str, Any]]:
@@ -114,7 +114,7 @@ def _hub_rows(name: str) -> Iterator[TableRow]:
     except ImportError:
         raise DataError(f"no file {name}; for a Hub data set, install the datasets extra") from None
     except Exception as error:  # the library raises many kinds
-        raise DataError(f"{name} is neither a file nor a Hub data set within reach: {first_line(error)}") from None
+        raise DataError(f"{name} is neither a file nor a Hub data set within reach: {one_line(error)}") from None
     return _numbered(iter(rows))
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi
 
-from exprgen.causes import one_line
-from exprgen.errors import ModelError
+from exprgen.errors import ModelError, one_line
 from exprgen.training.folder import ADAPTER_FILES
 
 

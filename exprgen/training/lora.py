@@ -6,8 +6,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
-from exprgen.causes import one_line
-from exprgen.errors import ModelError
+from exprgen.errors import ModelError, one_line
 from exprgen.training.settings import TrainSettings
 
 

@@ -10,7 +10,6 @@ import pytest
 from support import reachable, tiny_gpt2
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import ByT5Tokenizer, MistralCommonBackend, PreTrainedTokenizerFast
-from transformers.utils import is_mistral_common_available
 
 import exprgen
 from exprgen.engine.sources import compile_grammar
@@ -43,8 +42,6 @@ def sentencepiece(words=(*LETTERS, "▁a", "▁tea", "é", "�"), prepend=True)
 
 
 def mistral(name):
-    if not is_mistral_common_available():
-        pytest.skip("needs the mistral-common extra of transformers")
     return MistralCommonBackend(files("mistral_common") / "data" / name)
 
 
