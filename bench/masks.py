@@ -1,5 +1,6 @@
 """The cost of a whole processor call, ours beside the peers', on the same token sequences."""
 
+import gc
 import json
 import random
 import re
@@ -103,6 +104,7 @@ def compare(
                 engine, width = make(generator.model, generator.tokenizer), generator.model.config.vocab_size
                 warm_up = engine.processor([engine.compile('start: "a"+')] * size)  # kernels compile here
                 replay(warm_up, [[64] * 3] * size, width)
+                gc.collect()  # or a pass over all of torch's objects, 0.2 s, lands in one engine's time by chance
                 start = time.perf_counter()
                 compiled = engine.compile(
                     without_priorities(grammar) if name == "SQL" and engine_name != "exprgen" else grammar

@@ -105,6 +105,11 @@ class Checkpoint:
                     f"the weights of {self.name} do not fit the rank in its {_ADAPTER_CONFIG}, "
                     f"or its base {base_name}: {one_line(str(error).splitlines()[1])}"
                 ) from error
+            layers = {name for name, _ in model.named_modules()}
+            if surplus := [
+                key for key in weights if ".lora_" in key and key.partition(".lora_")[0] + ".lora_A" not in layers
+            ]:
+                raise ModelError(f"{self.name} has weights for which its base {base_name} has no place: {surplus[0]}")
             return (model if trainable else model.merge_and_unload(safe_merge=True)).to(dtype), tokenizer
 
     def _base_name(self, given: str | None) -> str:

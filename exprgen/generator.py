@@ -21,7 +21,7 @@ from exprgen.expressions.envelopes import Format
 from exprgen.expressions.narrowing import narrow
 from exprgen.expressions.task import Task
 from exprgen.packing import reads_trees
-from exprgen.pretrained import check_context, eos_ids, pick_device
+from exprgen.pretrained import check_context, eos_ids, pick_device, without_dropout
 from exprgen.processes import process_state
 from exprgen.samples import Quota, Sample, points_for
 from exprgen.sampling.changes import fingerprint
@@ -93,12 +93,14 @@ class Generator:
     @model.setter
     def model(self, model: Any) -> None:
         self._model, self._model_is_shared = model, True
+        vars(self).pop("_reads_trees", None)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._model_is_shared = True  # with a shallow copy
         return {name: value for name, value in vars(self).items() if name not in ("_lock", "_runner", "_packed_from")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _model_is_shared=True)
+        vars(self).update(state)
         self._start_unpacked()
 
     def prompt(self, task: Task) -> str:
@@ -160,7 +162,8 @@ class Generator:
         """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
         samples = [samples] if isinstance(samples, Sample) else list(samples)
         parts = [torch.zeros(0, device=self._model.device)]
-        with torch.set_grad_enabled(torch.is_grad_enabled() and hasattr(self._model, "peft_config")):
+        with_gradients = torch.is_grad_enabled() and hasattr(self._model, "peft_config")
+        with self._lock, without_dropout(self._model), torch.set_grad_enabled(with_gradients):
             for (settings, _), run in groupby(
                 enumerate(samples), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
             ):
@@ -205,7 +208,7 @@ class Generator:
                 drawer, packed_from = None, None
                 ready: list[list[Sample]] = [[] for _ in group]
                 while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
-                    with self._lock:
+                    with self._lock, without_dropout(self._model):
                         runner = self.runner()
                         if drawer is None or packed_from is not self._packed_from:  # its tree is of the old weights
                             tasks, packed_from = [quota.task for quota in group], self._packed_from

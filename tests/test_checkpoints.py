@@ -72,6 +72,13 @@ def test_a_damaged_adapter_is_refused_in_one_line(name, damage, tiny_adapter, tm
         exprgen.load(path.parent)
 
 
+def test_an_adapter_with_more_layers_than_its_base_is_refused(tiny_adapter, tokenizer, tmp_path):
+    tiny_gpt2(n_layer=1).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match=r"no place: .*h\.1\."):
+        exprgen.load(tiny_adapter, base_model=str(tmp_path))
+
+
 def test_a_folder_named_like_a_bundled_adapter_is_not_passed_over(tiny_adapter, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(tiny_adapter, tmp_path / "exp-a").parent)
     with pytest.raises(ModelError, match="write ./exp-a"):

@@ -19,6 +19,8 @@ from exprgen.errors import SettingError
 Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 _GENERATE = inspect.unwrap(GenerationMixin.generate).__code__
+_SAMPLE = inspect.unwrap(GenerationMixin._sample).__code__
+_USUAL_STOPS = (transformers.MaxLengthCriteria, transformers.EosTokenCriteria)
 # These treat each row alone and remember nothing, so running them once more on some rows is harmless.
 _REPEATABLE = (
     transformers.TemperatureLogitsWarper,
@@ -38,6 +40,8 @@ class GenerateCall(NamedTuple):
     prompt_length: int
     processors: list[Processor]  # all that the call applies, in order
     drafts: bool  # assisted or prompt-lookup decoding
+    may_stop_early: bool  # it has a stopping rule besides EOS and the length limit
+    rows_going: torch.Tensor | None  # 0 for each row that has stopped; only greedy decoding and sampling keep this
 
     @property
     def eos(self) -> list[int]:
@@ -55,15 +59,24 @@ class GenerateCall(NamedTuple):
 def running_call() -> GenerateCall | None:
     """None in a decoding loop of the user's own. An assistant's call counts as part of the call that it drafts for."""
     frame: FrameType | None = sys._getframe(1)
+    rows_going = None
     while frame is not None:
-        if frame.f_code is _GENERATE:
+        if frame.f_code is _SAMPLE:
+            rows_going = frame.f_locals.get("unfinished_sequences")
+        elif frame.f_code is _GENERATE:
             names = frame.f_locals
-            if "prepared_logits_processor" in names and not names["generation_config"].is_assistant:
+            if "prepared_stopping_criteria" in names and not names["generation_config"].is_assistant:
                 if "assistant_tokenizer" in names["generation_mode_kwargs"]:
                     raise SettingError("assistant_tokenizer can bypass the grammar; use an assistant that needs none")
-                drafts = names["generation_mode"] == "assisted_generation"
-                config, processors = names["generation_config"], names["prepared_logits_processor"]
-                return GenerateCall(config, names["input_ids_length"], processors, drafts)
+                return GenerateCall(
+                    config=names["generation_config"],
+                    prompt_length=names["input_ids_length"],
+                    processors=names["prepared_logits_processor"],
+                    drafts=names["generation_mode"] == "assisted_generation",
+                    may_stop_early=not all(type(rule) in _USUAL_STOPS for rule in names["prepared_stopping_criteria"]),
+                    rows_going=rows_going,
+                )
+            rows_going = None
         frame = frame.f_back
     return None
 

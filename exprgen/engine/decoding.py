@@ -35,7 +35,7 @@ class Prefix:
     length: int = 0
     finished: bool = False  # it holds an EOS
     children: dict[int, "Prefix"] = field(default_factory=dict)
-    preferred: int | None = None  # where the budget narrowed the mask: the token that the model would have taken
+    preferred: int | None = None  # where a limit had a say: the token that the model would have taken
 
     @property
     def alive(self) -> bool:
@@ -65,7 +65,7 @@ class Decoding:
         if groups % len(guides) or len(prompts) % groups:
             raise SettingError(f"{len(guides)} grammars do not divide a batch of {len(prompts)} rows")
         self.budget, self.prompt_length, self.groups = budget, prompts.shape[1], groups
-        self.narrowed_beams: set[int] = set()  # the groups in whose beam search the budget took a token away
+        self.disturbed_beams: set[int] = set()  # the groups in whose beam search a limit may have had a say
         self._guides = guides
         self._roots: dict[tuple[int, bytes], Prefix] = {}
         self._prompts: set[bytes] = set()
@@ -117,7 +117,7 @@ class Decoding:
     def closed(self, sequences: np.ndarray) -> list[bool]:
         return [
             not is_complete(path)
-            or self.group_of(row, len(sequences)) in self.narrowed_beams
+            or self.group_of(row, len(sequences)) in self.disturbed_beams
             or any(prefix.preferred not in (None, token) for prefix, token in path)
             for row, path in enumerate(self.paths(sequences))
         ]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 
 from exprgen.engine.decoding import Guide
-from exprgen.engine.healing import HealedStreamer, Healing
+from exprgen.engine.healing import HealedStreamer, Healing, MinimumAfterHealing
 from exprgen.engine.outputs import Output, RecordingProcessor
 from exprgen.engine.sources import GrammarSource, compile_grammars
 from exprgen.engine.vocabulary import vocabulary_of
@@ -64,6 +64,9 @@ def generate(
             whole_prompts = left_padded(rows, pad, torch.device("cpu"))["input_ids"]
             options["streamer"] = HealedStreamer(options["streamer"], whole_prompts, healings)
         rows = [row[: len(row) - healing.heals] or opening for row, healing in zip(rows, healings, strict=True)]
+        if least := options.get("min_new_tokens", config.min_new_tokens):
+            minimum = MinimumAfterHealing(healings, max(map(len, rows)), least)
+            options["logits_processor"] = [minimum, *(options.get("logits_processor") or ())]
         guides, budget = healings, max_new_tokens + 1
     outputs = _run(model, left_padded(rows, pad, model.device), guides, budget, config, options)
     if on_budget == "raise" and (closed := sum(output.closed for output in outputs)):
@@ -112,7 +115,9 @@ def _run(
     processors = [*(options.get("logits_processor") or ()), processor]
     ours = {"max_new_tokens": budget, "eos_token_id": eos, "pad_token_id": eos[0], "return_dict_in_generate": False}
     try:
-        arguments = config.update(**options | ours) | {"logits_processor": processors}
+        # In a config, None stands for the model's default. Only as an argument does it turn an option off.
+        turned_off = {name: value for name, value in (options | ours).items() if value is None}
+        arguments = config.update(**options | ours) | turned_off | {"logits_processor": processors}
         sequences = model.generate(**inputs, generation_config=config, **arguments)
     except ExprgenError:
         raise

@@ -60,6 +60,22 @@ class Healing:
         return Mask(tokens, self.last_token if len(tokens) == 1 else None, tokens.tobytes())
 
 
+class MinimumAfterHealing:
+    """generate() counts the repeated token toward `min_new_tokens`, so such rows must go on for one more."""
+
+    def __init__(self, healings: Sequence[Healing], prompt_length: int, least: int) -> None:
+        self._healings, self._prompt_length, self._least = healings, prompt_length, least
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if input_ids.shape[1] == self._prompt_length + self._least:
+            scores = scores.clone()
+            for row, first_token in enumerate(input_ids[:, self._prompt_length].tolist()):
+                healing = self._healings[row * len(self._healings) // len(input_ids)]
+                if healing.heals and first_token == healing.last_token:
+                    scores[row, list(healing.vocabulary.eos)] = -torch.inf
+        return scores
+
+
 class Streamer(Protocol):
     def put(self, value: torch.Tensor) -> None: ...
     def end(self) -> None: ...

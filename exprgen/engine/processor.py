@@ -17,7 +17,7 @@ from exprgen.engine.masking import Masker
 from exprgen.engine.sources import GrammarSource, compile_grammars
 from exprgen.engine.vocabulary import vocabulary_of
 from exprgen.engine.watching import Watcher
-from exprgen.errors import SettingError
+from exprgen.errors import GrammarError, SettingError
 
 _REMEMBERED_LOOPS = 16
 
@@ -58,7 +58,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
 
     def reset(self) -> None:
         """In a decoding loop of your own, take the next input as the prompt. generate() does not need this."""
-        self._loops.clear()
+        self._of_thread.expects_prompts = True
 
     def closed(self, sequences: Any) -> list[bool]:
         """For each sequence that the last call returned, whether the budget overruled the model or it was cut off."""
@@ -79,10 +79,11 @@ class GrammarLogitsProcessor(LogitsProcessor):
         masked = self._masker(scores, masks)
         narrowed = [row for row, mask in enumerate(masks) if mask.content != prefixes[row].grammar_mask.content]
         if narrowed:
-            tokens = watcher.preferences(narrowed, scores, self._masker) if watcher else [UNKNOWN_TOKEN] * len(narrowed)
+            tokens = watcher.preferences(narrowed, scores) if watcher else [UNKNOWN_TOKEN] * len(narrowed)
             for row, token in zip(narrowed, tokens, strict=True):
                 prefixes[row].preferred = token  # a draft's is overwritten when the model checks the draft
-        if watcher:
+        if call and watcher:
+            watcher.mark_stopped_rows(call)
             watcher.check(masked)
         return masked
 
@@ -111,25 +112,35 @@ class GrammarLogitsProcessor(LogitsProcessor):
         guides, budget = [guide.also_ending_on(call.eos) for guide in self._guides], self.max_new_tokens
         if budget is not None:
             budget = min(budget, call.config.max_length - max(call.prompt_length, prompts.shape[1]))
-        for guide in guides:
-            guide.check_budget(NO_BUDGET if budget is None else budget)
+        try:
+            for guide in guides:
+                guide.check_budget(NO_BUDGET if budget is None else budget)
+        except GrammarError:
+            raise SettingError(f"the grammar needs a token that generate() stops on, one of {call.eos}") from None
+        count = max(1, len(prompts) // max(call.config.num_beams, call.config.num_return_sequences))
+        if count % len(guides):
+            raise SettingError(f"{len(guides)} grammars for {count} prompts in this call; give one, or one for each")
         decoding = Decoding(guides, budget, prompts, groups=max(1, len(prompts) // call.config.num_beams))
-        return Watcher(call, self, decoding, self._checks_beams)
+        return Watcher(call, self, decoding, self._masker, self._checks_beams)
 
     def _step_of_loop(self, rows: np.ndarray) -> Decoding:
         """Outside generate() only the tokens tell a step from new prompts. Where they could be either, raise."""
-        loops = [loop for loop in self._loops.copy() if rows.shape[1] > loop.prompt_length]
+        own = vars(self._of_thread)
+        # This thread's last loop comes first. It may also run several by turns, or take one over from another thread.
+        known = [] if own.pop("expects_prompts", False) else [own.get("loop"), *self._loops.copy()]
+        loops = [loop for loop in known if loop and rows.shape[1] > loop.prompt_length]
         for loop in loops:
             prefixes = loop.locate(rows) if loop.leads_to(rows) else []
             if any(prefix.alive for prefix in prefixes):
                 loop.move_to(rows, prefixes)
+                own["loop"] = loop
                 return loop
         if any(prefix.alive for loop in loops for prefix in loop.locate(rows)):
             raise SettingError(
                 "these rows could be new prompts or part of an earlier output; in a loop of your own, call "
                 "processor.reset() before each prompt and add one token at a time"
             )
-        loop = Decoding(self._guides, self.max_new_tokens, rows, groups=len(self._guides))
+        loop = own["loop"] = Decoding(self._guides, self.max_new_tokens, rows, groups=len(self._guides))
         self._loops.appendleft(loop)
         return loop
 

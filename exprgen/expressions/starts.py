@@ -104,7 +104,11 @@ class _Drawing:
 
     def _product(self, part: Part, aim: Aim, dice: _Dice) -> Aims:
         first, second = self._in_order(part)
-        yield first, None
+        if first.scalable and not second.scalable:  # in (x + C)/C, no other constant can set the size or the sign
+            factor = dice.number if aim is None else dice.number * aim / self._size(self._values(second), dice)
+            yield first, 1 / factor if part.name == "/" and first is part.operands[1] else factor
+        else:
+            yield first, None
         if self._problem.searched.isdisjoint(second.constants):
             return
         if aim is None or not self._problem.root.linear.isdisjoint(part.constants):

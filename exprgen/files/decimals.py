@@ -12,6 +12,7 @@ _GROUPED = r"[-+−]?\d{1,3}(?:[.,_'’\s]\d{3})+(?:[.,]\d+)?"
 _IS_PLAIN = re.compile(_PLAIN).fullmatch
 _IS_NUMBER = re.compile(f"{_PLAIN}|{_GROUPED}").fullmatch
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
+_COULD_BE_A_DATE = re.compile(r"0\d\.\d\d").fullmatch
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -62,6 +63,7 @@ def require_one_convention(
         raise refusal(proofs[later], cause)
     if first and not proofs:
         proofs = _first_cells(unused, _is_surely_decimal)
+        proofs.pop(".", None)  # dates and versions have points too
     for mark, cell in first.items():
         other = "," if mark == "." else "."
         if other in proofs:
@@ -89,7 +91,7 @@ def _first_cells(columns: Mapping[str, Sequence[str]], passes: Callable[[str], o
 
 
 def _is_surely_decimal(text: str) -> bool:
-    return not _COULD_BE_THOUSANDS(text) and bool(_IS_PLAIN(text))
+    return not _COULD_BE_THOUSANDS(text) and not _COULD_BE_A_DATE(text) and bool(_IS_PLAIN(text))
 
 
 def _points_may_group(columns: Mapping[str, Sequence[str]], delimiter: str | None) -> bool:

@@ -21,7 +21,8 @@ class Sought(NamedTuple):
 
     names: Sequence[str]
     is_value: Callable[[str], bool]
-    titles_hold_values: bool  # a title may well hold a number, but hardly a formula
+    in_one_column: bool = False
+    is_never_in_title: Callable[[str], bool] | None = None  # a title may well hold a number, but hardly a formula
 
 
 class _Reading(NamedTuple):
@@ -45,7 +46,7 @@ def delimited_rows(source: str, sought: Sought) -> Iterator[TableRow]:
         try:
             for cells in reader:
                 next_line = found.line + reader.line_num
-                if next_line > line + 1 and _swallows_rows(cells, delimiter, len(header), sought_at, sought.is_value):
+                if next_line > line + 1 and _swallows_rows(cells, delimiter, len(header), sought_at, sought):
                     raise csv.Error(f"a quoted cell runs to line {next_line - 1}, over what look like whole rows")
                 cells = [cell.strip() for cell in cells]
                 if not header:
@@ -82,26 +83,32 @@ def _homeless_cell(cells: list[str], header: list[str], header_line: int) -> str
     return None
 
 
-def _swallows_rows(
-    cells: list[str], delimiter: str, width: int, sought_at: list[int], is_value: Callable[[str], bool]
-) -> bool:
+def _swallows_rows(cells: list[str], delimiter: str, width: int, sought_at: list[int], sought: Sought) -> bool:
     """Two stray quotes make valid CSV. They show in that the lines between them have values where this row has."""
     if any("\nexpr:" in cell for cell in cells):  # a text record has lines of its own
         return False
+    is_value = sought.is_value
     lines: list[list[str]] = [[]]
     for cell in cells:
         start, *rest = _LINE_BREAK.split(cell)
         lines[-1] += start.split(delimiter) if rest else [start]
         lines += [part.split(delimiter) for part in rest]
 
-    def has_values(line: list[str], places: list[int]) -> bool:
-        return all(at < len(line) and is_value(line[at].strip()) for at in places)
+    def could_be_a_row(line: list[str]) -> bool:
+        """It has a value in a sought column, and in two of the places where this row has one, or in the only one."""
+        own = {at for at, cell in enumerate(line) if is_value(cell.strip())}
+        agrees = len(own.intersection(values_at)) >= min(2, len(values_at))
+        return len(line) <= max(width, len(cells)) and agrees and not own.isdisjoint(sought_at)
 
-    rows = [line for line in lines[1:] if len(cells) <= len(line) <= max(width, len(cells))]
-    if not (rows := [line for line in rows if any(has_values(line, [at]) for at in sought_at)]):
-        return False
     values_at = [at for at, cell in enumerate(cells) if is_value(cell.strip())]
-    return has_values(lines[0], values_at) and any(has_values(line, values_at) for line in rows)
+    if sought.in_one_column:  # a unit such as m/s parses too, and says nothing about the next row
+        values_at = [at for at in values_at if at in sought_at]
+    first, last = lines[0], lines[-1]
+    within_cells = [part.split(delimiter) for cell in cells for part in _LINE_BREAK.split(cell)[1:-1]]
+    if len(last) > max(width, len(cells)) and len(values_at) < 2:
+        return False
+    starts_a_row = all(at < len(first) and is_value(first[at].strip()) for at in values_at)
+    return any(map(could_be_a_row, within_cells)) or (starts_a_row and len(last) >= len(cells) and could_be_a_row(last))
 
 
 def _find_header(source: str, top: list[str], sought: Sought) -> _Reading:
@@ -113,8 +120,8 @@ def _find_header(source: str, top: list[str], sought: Sought) -> _Reading:
         raise DataError(f"{source} is empty")
     for reading, following in zip(filled, [*filled[1:], None], strict=True):
         if reading.names and not (following and _is_title(top, reading, following)):
-            if not sought.titles_hold_values:
-                _refuse_rows_above(source, filled, reading, sought.is_value)
+            if sought.is_never_in_title:
+                _refuse_rows_above(source, filled, reading, sought.is_never_in_title)
             return reading
     widest = max(filled, key=lambda reading: len(reading.cells))
     shown = ", ".join(cell[:30] for cell in widest.cells[:12])
@@ -133,6 +140,7 @@ def _refuse_rows_above(source: str, filled: list[_Reading], header: _Reading, is
     """A row that happens to hold the word "equation" must not turn the rows above it into a title."""
     by_line = {reading.line: reading for reading in filled}
     above = [by_line[line] for line in takewhile(by_line.__contains__, range(header.line - 1, 0, -1))]
+    above = [reading for reading in above if len(reading.cells) > 1 or len(header.cells) == 1]
     for reading in [*reversed(above), header] if above else []:
         if value := next(filter(is_value, reading.cells), None):
             raise DataError(

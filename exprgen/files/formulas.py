@@ -84,7 +84,12 @@ def _heading_fault(text: str) -> str:
 def _formula_cells(source: str, column: str | None, notation: str, vars: Collection[str]) -> Iterator[TableRow]:
     """Of each row of a table, the formula or record that it holds."""
     is_formula = partial(_looks_like_formula, notation=notation)
-    sought = Sought([column] if column else FORMULA_COLUMNS, is_formula, titles_hold_values=False)
+    sought = Sought(
+        [column] if column else FORMULA_COLUMNS,
+        is_formula,
+        in_one_column=True,
+        is_never_in_title=lambda text: not _PROSE.fullmatch(text) and is_formula(text),
+    )
     first_column = None
     for row in read_table(source, sought):
         place, cells, fault, delimiter = row
@@ -106,12 +111,11 @@ def _formula_cells(source: str, column: str | None, notation: str, vars: Collect
 
 def _looks_like_formula(text: str, notation: str) -> bool:
     """A lone word or a date parses too, but tells nothing."""
-    if not _OPERATOR.search(text) or _PROSE.fullmatch(text):
-        return False
     try:
-        return bool(parse(text, notation).variables)
+        expr = parse(text, notation)
     except ExprgenError:
         return False
+    return expr.size > 1 and bool(expr.variables)
 
 
 def _is_record(cells: dict[str, Any]) -> bool:

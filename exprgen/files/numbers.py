@@ -56,7 +56,7 @@ def _gather(source: str, wanted: Sequence[str], others_too: bool) -> _Table:
     kept: dict[str, list[Any]] = {}
     unused: dict[str, list[Any]] = {}
     asked_as: dict[str, str] = {}
-    for row in read_table(source, Sought(wanted, looks_like_number, titles_hold_values=True)):
+    for row in read_table(source, Sought(wanted, looks_like_number)):
         cells = row.cells
         if row.fault or not isinstance(cells, dict):
             raise DataError(f"{source}, {row.place}: {row.fault or 'not a row of named values'}")

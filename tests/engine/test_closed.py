@@ -107,3 +107,19 @@ def test_a_processor_that_cannot_know_errs_toward_closed(tiny_model, tokenizer):
     inputs = {"inputs": torch.tensor([[100]]), "max_new_tokens": 2, "sequence_bias": [[[87], 99.0]]}
     for after, closed in (([], False), ([lambda _, scores: scores], True)):
         assert processor.closed(tiny_model.generate(**inputs, logits_processor=[processor, *after])) == [closed]
+
+
+@pytest.mark.parametrize("budget", [None, 12])
+def test_an_eos_that_the_model_did_not_choose_closes_its_row(budget, tiny_model, tokenizer):
+    def stop_first_row(input_ids, scores):
+        return torch.tensor([input_ids.shape[1] > 2, False])
+
+    processor = GrammarLogitsProcessor('start: "7"~1..4', tokenizer, budget)
+    options = {"logits_processor": [processor], "pad_token_id": EOS, "sequence_bias": [[[22], 99.0]]}
+    prompts = torch.tensor([[100], [101]])
+    rows = tiny_model.generate(prompts, max_new_tokens=12, stopping_criteria=[stop_first_row], **options)
+    assert tokenizer.batch_decode(rows[:, 1:], skip_special_tokens=True) == ["77", "7777"]
+    assert processor.closed(rows) == [True, False]
+    for limit, closed in ((4, True), (5, False)):
+        rows = tiny_model.generate(prompts, max_new_tokens=limit, forced_eos_token_id=EOS, **options)
+        assert processor.closed(rows) == [closed] * 2

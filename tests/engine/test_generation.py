@@ -80,6 +80,21 @@ def test_the_eos_that_is_given_is_used(options, tiny_model, tokenizer):
     assert (output, output.token_ids[-1]) == ("x", 0)
 
 
+def test_none_turns_a_models_default_off(tokenizer):
+    model = tiny_gpt2()
+    model.generation_config.update(do_sample=True, top_k=1, max_time=1e-9)
+    torch.manual_seed(0)
+    assert (
+        len(set(exprgen.generate(model, tokenizer, ["a"] * 8, "start: /[0-9]{2}/", 4, top_k=None, max_time=None))) > 1
+    )
+
+
+def test_healing_does_not_count_toward_the_least_length(tiny_model, tokenizer):
+    options = {"min_new_tokens": 3, "sequence_bias": [[[EOS], 99.0], [[220], 50.0]]}
+    outputs = exprgen.generate(tiny_model, tokenizer, ["a", "a "], "start: /[0-9]+/", 9, **options)
+    assert [len(output.token_ids) for output in outputs] == [4, 4]
+
+
 def test_our_own_errors_keep_their_kind(tokenizer):
     with pytest.raises(ModelError, match=r"\Athe grammar allows token"):
         exprgen.generate(tiny_gpt2(vocab_size=100), tokenizer, "a=0", PARENS, 6)

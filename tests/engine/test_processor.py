@@ -170,6 +170,15 @@ def test_two_loops_of_the_users_own_may_take_turns(tokenizer):
     assert [ids[-4:] for ids in rows] == [[OPEN, X, CLOSE, EOS]] * 2
 
 
+def test_a_reset_in_another_thread_leaves_a_loop_alone(tokenizer):
+    processor, ids = GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8), [100]
+    with ThreadPoolExecutor(1) as other:
+        for _ in range(4):
+            ids.append(int(processor(torch.tensor([ids]), torch.zeros(1, 50257)).argmax()))
+            assert other.submit(lambda: processor.reset() or write_by_hand(processor, ids)).result()[0] == OPEN
+    assert ids[1:] == [OPEN, X, CLOSE, EOS]
+
+
 def test_threads_may_share_a_processor(tiny_model, tokenizer):
     processor = GrammarLogitsProcessor(SUMS, tokenizer, 10)
 
@@ -198,6 +207,14 @@ def test_the_calls_own_eos_ids_end_a_text_and_never_cut_one(tiny_model, tokenize
     assert X in rows[:, 4:] and X not in rows[:, :4] and not any(processor.closed(rows))
 
 
+class Unmasked:
+    def __init__(self, processor):
+        self.processor, self.max_new_tokens = processor, processor.max_new_tokens
+
+    def __call__(self, input_ids, scores):
+        return self.processor(input_ids, scores).clamp(0, 0)
+
+
 def test_what_would_defeat_the_processor_raises(tiny_model, tokenizer):
     processor = GrammarLogitsProcessor(PARENS, tokenizer, 8)
     with pytest.raises(BudgetError, match="budget of 1"):
@@ -205,8 +222,23 @@ def test_what_would_defeat_the_processor_raises(tiny_model, tokenizer):
     other = {"assistant_model": tiny_gpt2(vocab_size=50304), "assistant_tokenizer": tokenizer}
     with pytest.raises(SettingError, match="assistant_tokenizer"):
         tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor], tokenizer=tokenizer, **other)
-    with pytest.raises(SettingError, match="last"):
-        tiny_model.generate(torch.tensor([[100]]), logits_processor=[processor, lambda _, scores: scores.exp() * 0])
+    with pytest.raises(SettingError, match="undid the mask"):
+        run(tiny_model, tokenizer, Unmasked(processor))
+    with pytest.raises(SettingError, match="needs a token that generate"):
+        run(tiny_model, tokenizer, processor, eos_token_id=X)
+    with pytest.raises(SettingError, match="2 grammars for 1 prompts"):
+        run(tiny_model, tokenizer, GrammarLogitsProcessor([PARENS, SUMS], tokenizer, 8), num_beams=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 2}])
+@pytest.mark.parametrize("score", [0.0, -torch.inf])
+def test_the_grammar_wins_over_a_later_processor(score, options, tiny_model, tokenizer):
+    processors = [
+        GrammarLogitsProcessor('start: "(" "x" ")"', tokenizer, 8),
+        lambda _, row: torch.full_like(row, score),
+    ]
+    output = tiny_model.generate(torch.tensor([[100]]), logits_processor=processors, max_new_tokens=8, **options)
+    assert tokenizer.decode(output[0, 1:]) == "(x)<|endoftext|>"
 
 
 @pytest.mark.parametrize("options", [{"length_penalty": 0.0}, {"do_sample": True}])

@@ -199,3 +199,11 @@ def test_slopes_match_differences(name):
     for index, step in enumerate(np.eye(2) * 1e-6):
         change = expr.evaluate(columns, constants + step) - expr.evaluate(columns, constants - step)
         assert slopes[index] * np.ones(5) == pytest.approx(change / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize("skeleton", ["(x + C)/C", "(x - C)/C", "z*(x + C)/C"])
+@pytest.mark.parametrize("divisor", [-4, 3e-7, -2e8])
+def test_a_lone_divisor_takes_any_sign_and_size(skeleton, divisor):
+    columns = {**X, "z": np.linspace(1, 2, 60) ** 2}
+    (best,) = fit([skeleton], columns, parse(skeleton).evaluate(columns, [2, divisor]))
+    assert best.constants == pytest.approx([2, divisor])

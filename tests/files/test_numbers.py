@@ -19,13 +19,19 @@ def read(source, *wanted):
     "text",
     [
         "x;y\n0,5;950,000\n1,5;1,200\n",
-        "x;y\n0.5;950\n1.5;1.200\n",
         "x,y\n1,950\n2,1.200\n",
         "x\ty\n1\t950.000\n2\t1.200\n",
     ],
 )
 def test_the_whole_file_shows_the_decimal_mark(text, saved):
     assert read(saved(text))["y"] == read(saved(text), "y")["y"] == [950, 1.2]
+
+
+def test_only_a_column_that_is_used_vouches_for_a_decimal_point(saved):
+    source = saved("version;y\n0.5;950\n1.5;1.200\n")
+    assert read(source)["y"] == [950, 1.2]
+    with pytest.raises(DataError, match="line 3.*thousands"):
+        read(source, "y")
 
 
 @pytest.mark.parametrize("wanted", [(), ("y",)])

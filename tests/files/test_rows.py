@@ -38,6 +38,11 @@ def test_each_line_gives_a_formula_or_a_fault(name, text, expected, saved):
     assert outcomes(saved(text, name)) == expected
 
 
+@pytest.mark.parametrize("title", ["Kinematics", "Feynman - Bonus"])
+def test_a_title_or_a_columns_name_may_parse_as_a_formula(title, saved):
+    assert outcomes(saved(f"{title}\nname,formula,R^2\na,x*y,1")) == ["x*y"]
+
+
 def test_a_declared_variable_is_no_heading(saved):
     assert outcomes(saved("eq\nx+eq\n", "a.txt"), vars=["eq", "x"]) == ["eq", "x + eq"]
 
@@ -50,6 +55,8 @@ def test_a_declared_variable_is_no_heading(saved):
         ("Formula, Feynman\nname,formula\na,x+1\n", "line 2.*second header"),
         ('name,formula,note\na,x+1,"\nb,x*y,"\nc,y,\n', "line 2.*to line 3.*quote"),
         ('name,formula,note\na,x+1,"Smith, J\nb,x*y\nc,x/y,12"\n', "line 2.*to line 4.*quote"),
+        ('formula,units,note\nx+1,m/s,"check\nx*y,kg,b\nsin(x),m,pipe 5"\nx*2,s,d', "line 2.*quote"),
+        ('formula,note\nx+1,"a\ndist/time,b\nmass/vol,c"\nx*2,d', "line 2.*quote"),
         ('formula\n"x+y\n-x"\n', "line 2.*quote"),
     ],
 )
@@ -68,6 +75,10 @@ def test_a_file_of_formulas_that_would_lose_rows_is_refused(text, cause, saved):
         ("a.csv", "x,,y\n1,5,3\n", "line 2.*column 2, which has no name"),
         ("a.csv", 'x,y,"note\n1,2,5"\n2,4,\n', "line 1.*quote"),
         ("a.csv", 'x,y,note\n1,2,"about\n2,4\n3,6,5"\n', "line 2.*quote"),
+        ("a.csv", 'x,y,run,note\n1,2,7,"check\n2,4,,a\n4,8,,pipe 5"\n5,10,8,c', "line 2.*quote"),
+        ("a.csv", 'x,note,y\n1,"hot, dry,2\n2,a,4\n4,pipe 5",8\n5,c,10', "line 2.*quote"),
+        ("a.csv", 'x,y,note\n1,2,"check\n2,4\n3,6\n5,10"\n6,12', "line 2.*quote"),
+        ("a.csv", "x;y;day\n1;950;01.02\n2;1.200;02.02", "line 3.*thousands"),
         ("a.csv", 'note,x,y\n"a,1,2\nb",2,4\n', "line 2.*quote"),
         ("a.jsonl", '{"x": 1, "y": 2}\n{"x": 2, "y": 4, "z": 1}\n', "line 1, column 'z'"),
         ("a.jsonl", '{"x": 1, "Y": 2}\n{"x": 2, "Y": 4, "y": 1}\n', "'Y' in some rows"),

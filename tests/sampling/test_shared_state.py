@@ -5,13 +5,14 @@ import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
+from copy import copy as shallow_copy
 from copy import deepcopy
 from itertools import islice
 from linecache import getline
 
 import pytest
 import torch
-from peft import IA3Config, LoraConfig, get_peft_model
+from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from support import ROOT, tiny_gpt2, walk
 
 from exprgen import Generator, Task, load
@@ -81,6 +82,7 @@ CHANGES = {
     "other adapter": lambda model: switch_adapter(model, lora(target_modules=["c_fc"])),
     "DoRA": lambda model: switch_adapter(model, lora(use_dora=True)),
     "LoRA on the embedding": lambda model: switch_adapter(model, lora(target_modules=["wpe"])),
+    "train mode": lambda model: model.train(),
     "hook": steer,
     "fewer blocks": drop_block,
 }
@@ -100,9 +102,26 @@ def test_samples_come_from_what_the_model_now_computes(change, tokenizer):
         assert generator.runner()._cache is cache
 
 
-def test_an_adapter_of_another_kind(tokenizer):
-    config = IA3Config(task_type="CAUSAL_LM", init_ia3_weights=False, fan_in_fan_out=True)
-    generator = Generator(get_peft_model(tiny_gpt2(), config, "named").eval(), tokenizer, Format())
+@pytest.mark.filterwarnings("ignore:Position ids")
+@pytest.mark.parametrize(
+    "config",
+    [
+        IA3Config(task_type="CAUSAL_LM", init_ia3_weights=False, fan_in_fan_out=True),
+        PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3),
+    ],
+    ids=["IA3", "prompt tuning"],
+)
+def test_another_model_with_an_adapter_of_another_kind(config, tiny_model, tokenizer):
+    generator = Generator(tiny_model, tokenizer, Format())
+    assert_drawn_from_the_model(generator, generator.sample(TASK, max_new_tokens=10))
+    generator.model = get_peft_model(tiny_gpt2(), config, "named")
+    assert_drawn_from_the_model(generator, generator.sample(TASK, 4, seed=0, max_new_tokens=10))
+
+
+def test_a_shallow_copy_can_change_the_weights(tiny_adapter):
+    generator = load(tiny_adapter, dtype="float32", device="cpu")
+    generator.sample(TASK, max_new_tokens=8)
+    shallow_copy(generator).model.transformer.h[0].mlp.c_fc.weight.data.neg_()
     assert_drawn_from_the_model(generator, generator.sample(TASK, 4, seed=0, max_new_tokens=10))
 
 
