@@ -49,7 +49,7 @@ def repeated(tasks: Sequence[Task], n: int) -> list[Task]:
 
 def judge_all(generator: Generator, tasks: Sequence[Task], outputs: Sequence[Sequence[int]]) -> list[Verdict]:
     return [
-        judge_tokens(tokens, generator.model, generator.tokenizer, task, generator.format)
+        judge_tokens(tokens, generator.vocabulary.eos, generator.tokenizer, task, generator.format)
         for task, tokens in zip(tasks, outputs, strict=True)
     ]
 

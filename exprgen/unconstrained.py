@@ -37,7 +37,7 @@ def complete(
     return [until_eos(tokens[: lengths.get(row)], eos) for row, tokens in enumerate(output[:, width:].tolist())]
 
 
-def judge_tokens(tokens: Sequence[int], model: Any, tokenizer: Any, task: Task, format: Format) -> Verdict:
-    ended = tokens[-1] in eos_ids(model, tokenizer)
+def judge_tokens(tokens: Sequence[int], eos: Sequence[int], tokenizer: Any, task: Task, format: Format) -> Verdict:
+    ended = tokens[-1] in eos
     text = tokenizer.decode(tokens[: len(tokens) - ended], clean_up_tokenization_spaces=False)
     return judge(text, ended, task, format)

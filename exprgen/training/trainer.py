@@ -13,7 +13,7 @@ from exprgen.errors import SettingError
 from exprgen.expressions.corpus import Row
 from exprgen.expressions.envelopes import Format
 from exprgen.expressions.metrics import MEASURES
-from exprgen.pretrained import context_length
+from exprgen.pretrained import context_length, eos_ids
 from exprgen.training.loss import summed_loss
 from exprgen.training.settings import TrainSettings
 from exprgen.unconstrained import complete, judge_tokens
@@ -123,7 +123,8 @@ class ExpressionTrainer(Trainer):
         budget = min(_SAMPLE_BUDGET, context_length(model) - max(map(len, tokenizer(prompts).input_ids)))
         torch.manual_seed(self.settings.seed)
         outputs = complete(model, tokenizer, prompts, format.end_marker, max_new_tokens=budget)
+        eos = eos_ids(model, tokenizer)
         verdicts = [
-            judge_tokens(tokens, model, tokenizer, task, format) for tokens, task in zip(outputs, tasks, strict=True)
+            judge_tokens(tokens, eos, tokenizer, task, format) for tokens, task in zip(outputs, tasks, strict=True)
         ]
         return {f"eval_{name}": sum(getattr(verdict, name) for verdict in verdicts) / len(tasks) for name in MEASURES}
