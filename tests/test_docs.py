@@ -1,9 +1,13 @@
-"""Every code block of the manual runs. Only what would take minutes gets the tiny model."""
+"""Every code block of the manual runs, and prints what the page shows.
+
+Only what would take minutes gets the tiny model.
+"""
 
 import re
 import runpy
 import shlex
 import sys
+from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -14,10 +18,24 @@ import exprgen
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 POLICY_PAGE = ROOT / "docs" / "policy-gradient.md"
+SAMPLED = "One run printed:"  # stands above output that depends on the processor's precision
 
 
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+class Example(NamedTuple):
+    language: str
+    code: str
+    output: str | None = None  # what it prints on every machine
+
+
+def examples(page):
+    """A text block is no example: it shows the output of the block before it."""
+    found, text = [], page.read_text(encoding="utf-8")
+    for line_above, language, body in re.findall(r"^(?:(.*)\n\n)?```(\w*)\n((?s:.*?))^```", text, re.MULTILINE):
+        if language != "text":
+            found.append(Example(language, body))
+        elif line_above != SAMPLED:
+            found[-1] = found[-1]._replace(output=body)
+    return found
 
 
 def run_line(line, tiny_folder):
@@ -36,21 +54,24 @@ def run_line(line, tiny_folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page != POLICY_PAGE], ids=lambda page: page.stem
+    "page", [page for page in PAGES if examples(page) and page != POLICY_PAGE], ids=lambda page: page.stem
 )
 def test_code_blocks_run(page, tiny_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "grammars").symlink_to(ROOT / "grammars")
     (tmp_path / "formulas.csv").write_text("name,formula\nenergy,m*v^2/2\nwave,A*sin(k*x)\n")
     (tmp_path / "data.csv").write_text("x,y\n" + "".join(f"{x},{3 * x * x}\n" for x in range(20)))
-    names = {}
-    for language, code in blocks(page):
+    names, printed = {}, []
+    for language, code, output in examples(page):
         if language == "python":
             exec(code, names)
         else:
             for line in code.splitlines():
                 run_line(line, tiny_folder)
-    assert capsys.readouterr().out
+        printed.append(capsys.readouterr().out)
+        if output is not None:
+            assert printed[-1] == output, code
+    assert any(printed)
 
 
 def test_the_policy_gradient_loop_raises_its_reward(tiny_adapter, tmp_path, monkeypatch):
@@ -58,9 +79,9 @@ def test_the_policy_gradient_loop_raises_its_reward(tiny_adapter, tmp_path, monk
     generator, drawn, names = exprgen.load(tiny_adapter, trainable=True), [], {}
     sample = generator.sample
     generator.sample = lambda *task, **options: drawn.append(sample(*task, **options)) or drawn[-1]
-    ((_, code),) = blocks(POLICY_PAGE)
+    (example,) = examples(POLICY_PAGE)
     with mock.patch("exprgen.load", return_value=generator):
-        exec(code.replace("lr=1e-3", "lr=2e-2"), names)  # the tiny model's adapter has far less to move
+        exec(example.code.replace("lr=1e-3", "lr=2e-2"), names)  # the tiny model's adapter has far less to move
     untuned = exprgen.load(tiny_adapter).sample(names["task"], 5 * 32, seed=0, max_new_tokens=24)
     assert sum(names["history"][-5:]) > sum(map(names["reward"], untuned)) / 32 + 0.5
     assert all(obeys(READERS["infix"](each.text), names["task"]) for step in drawn for each in step)
