@@ -8,15 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from decoders import judge_all, repeated, shares
-from plots import plot_sweep
-from protocol import SETTINGS, TASKS, UNSHAPED, varied_tasks
-from report import prepare_output, print_table, save_results
-from unmasked import UnmaskedDecoder
+from common.decoders import judge_all, repeated, shares
+from common.plots import plot_sweep
+from common.protocol import SETTINGS, TASKS, UNSHAPED, varied_tasks
+from common.report import prepare_output, print_table, save_results
+from common.unmasked import UnmaskedDecoder
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.expressions.metrics import MEASURES
+from exprgen.generator import Generator
+from exprgen.tasks.metrics import MEASURES
 from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
 
@@ -26,13 +27,15 @@ _SWEEP = {**UNSHAPED, "max_new_tokens": 48}
 _Rows = Iterator[dict[str, Any]]
 
 
-def unconstrained(generator: Any, tasks: list, n: int, settings: dict[str, Any], suffix: str = "") -> list[list[int]]:
+def unconstrained(
+    generator: Generator, tasks: list, n: int, settings: dict[str, Any], suffix: str = ""
+) -> list[list[int]]:
     outputs = UnmaskedDecoder(generator)(tasks, n, 0, settings, suffix)
     return [generator.tokenizer.encode(suffix) + tokens for tokens in outputs]
 
 
 def both(
-    generator: Any, at: object, tasks: list, n: int, settings: dict[str, Any], free: list[list[int]] | None = None
+    generator: Generator, at: object, tasks: list, n: int, settings: dict[str, Any], free: list[list[int]] | None = None
 ) -> _Rows:
     forced = [sample.token_ids for sample in generator.sample(tasks, n, seed=0, **settings)]
     for decoder, outputs in (

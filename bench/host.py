@@ -4,44 +4,49 @@ import statistics
 import time
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
-from protocol import TASKS
-from report import prepare_output, print_table, save_results
+from common.decoders import tuned_runner
+from common.protocol import TASKS
+from common.report import prepare_output, print_table, save_results
 
 import exprgen
-from exprgen.automata import task_automaton
 from exprgen.cli.running import Parser, run_command
-from exprgen.sampling.runner import GPU_STEP_SIZES
+from exprgen.generator import Generator
+from exprgen.sampling.forward.attention import Step
+from exprgen.sampling.forward.runner import GPU_STEP_SIZES
+from exprgen.tasks.automata import task_automaton
 
 _REPLAYS = 5
 
 
-def host_seconds(generator: Any, n: int, seed: int) -> tuple[float, float]:
+def host_seconds(generator: Generator, n: int, seed: int) -> tuple[float, float]:
     """Medians for a task that is new, and for one whose masks are known."""
-    runner, recorded = generator.runner(), []
+    runner, recorded = tuned_runner(generator), []
     runner.batch_tokens, runner.free_tokens = GPU_STEP_SIZES
 
-    def record(*inputs: Any) -> torch.Tensor:
-        recorded.append(type(runner).logits(runner, *inputs))
+    real_logits = runner.logits
+
+    def keep(step: Step, tokens: np.ndarray) -> torch.Tensor:
+        recorded.append(real_logits(step, tokens))
         return recorded[-1]
 
     def replay(new_task: bool) -> float:
         if new_task:
             task_automaton.cache_clear()
         logits = iter(recorded)
-        runner.logits = lambda *_: next(logits)
-        start = time.perf_counter()
-        again = generator.sample(TASKS[0], n, seed=seed)
-        seconds = time.perf_counter() - start
+        with patch.object(runner, "logits", lambda *_: next(logits)):
+            start = time.perf_counter()
+            again = generator.sample(TASKS[0], n, seed=seed)
+            seconds = time.perf_counter() - start
         assert again == samples, "the replay left the recorded run"
         return seconds
 
-    runner.logits = record
-    samples = generator.sample(TASKS[0], n, seed=seed)
+    with patch.object(runner, "logits", keep):
+        samples = generator.sample(TASKS[0], n, seed=seed)
     new, known = (statistics.median(replay(new_task) for _ in range(_REPLAYS)) for new_task in (True, False))
-    del runner.logits
     return new, known
 
 

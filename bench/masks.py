@@ -13,17 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers import PEERS, Processor, installed_peers
-from protocol import TASKS, varied_tasks
-from report import peak_memory, prepare_output, print_table, save_results
+from common.peers import PEERS, Processor, installed_peers
+from common.protocol import TASKS, varied_tasks
+from common.report import peak_memory, prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
+from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.engine.automaton import MAX_CACHED_BYTES, MAX_CACHED_ENTRIES, Automaton
-from exprgen.engine.grammar import read_grammar
-from exprgen.engine.vocabulary import vocabulary_of
 from exprgen.errors import one_line
-from exprgen.expressions.narrowing import TaskGrammar, narrow
+from exprgen.generator import Generator
+from exprgen.models.interfaces import Model, Tokenizer
+from exprgen.models.vocabularies import vocabulary_of
+from exprgen.tasks.narrowing import TaskGrammar, narrow
 
 _STEPS = 24
 _GIVE_UP_MICROSECONDS = 50_000
@@ -31,7 +33,7 @@ _WORDS = "name city total price order user item count value date status region a
 
 
 class Ours:
-    def __init__(self, _: Any, tokenizer: Any) -> None:
+    def __init__(self, _: Model, tokenizer: Tokenizer) -> None:
         self._vocabulary = vocabulary_of(tokenizer)
 
     def compile(self, grammar: str | TaskGrammar) -> Automaton:
@@ -90,7 +92,7 @@ def replay(processor: Processor, rows: list[list[int]], width: int) -> list[floa
 
 
 def compare(
-    name: str, grammar: Any, write: Callable[[random.Random], str], generator: Any, sizes: list[int]
+    name: str, grammar: str | TaskGrammar, write: Callable[[random.Random], str], generator: Generator, sizes: list[int]
 ) -> list[dict[str, Any]]:
     rng, rows = random.Random(0), list[list[int]]()
     while len(rows) < max(*sizes, 16):
@@ -107,7 +109,7 @@ def compare(
                 gc.collect()  # or a pass over all of torch's objects, 0.2 s, lands in one engine's time by chance
                 start = time.perf_counter()
                 compiled = engine.compile(
-                    without_priorities(grammar) if name == "SQL" and engine_name != "exprgen" else grammar
+                    without_priorities(str(grammar)) if name == "SQL" and engine_name != "exprgen" else grammar
                 )
                 result["compile_ms"] = (time.perf_counter() - start) * 1e3
                 batches = [rows[first : first + size] for first in range(0, max(size, 16) - size + 1, size)]
@@ -121,7 +123,7 @@ def compare(
     return results
 
 
-def endurance(generator: Any, generations: int) -> dict[str, Any]:
+def endurance(generator: Generator, generations: int) -> dict[str, Any]:
     ours, tokenizer = Ours(None, generator.tokenizer), generator.tokenizer
     compile_times = []
     for task in varied_tasks(50):
@@ -154,7 +156,7 @@ def endurance(generator: Any, generations: int) -> dict[str, Any]:
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
     generator = exprgen.load(device="cpu")
-    cases: dict[str, tuple[Any, Callable]] = {
+    cases: dict[str, tuple[str | TaskGrammar, Callable]] = {
         "expression": (narrow(TASKS[0], generator.format), lambda rng: f' "{expression(rng)}')
     }
     if outlines := find_spec("outlines"):

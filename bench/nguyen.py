@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
-from decoders import judge_all
-from protocol import UNSHAPED
-from report import prepare_output, print_table, save_results
+from common.decoders import judge_all
+from common.protocol import UNSHAPED
+from common.report import prepare_output, print_table, save_results
+from common.unmasked import UnmaskedDecoder
 from scipy.optimize import minimize
-from unmasked import UnmaskedDecoder
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.expressions.envelopes import Format
-from exprgen.expressions.fitting import Candidate, Candidates
-from exprgen.expressions.narrowing import narrow
+from exprgen.generator import Generator
+from exprgen.regression.fitting import Candidate, Candidates
+from exprgen.tasks.envelopes import Format
+from exprgen.tasks.narrowing import narrow
 
 PROBLEMS = [
     ("x_1**3 + x_1**2 + x_1", -1, 1),
@@ -45,7 +46,7 @@ _MOST_NODES = 20  # the corpus has none larger
 
 
 class Batch(NamedTuple):
-    fresh: list[exprgen.Expr]  # not seen in an earlier batch
+    unseen: list[exprgen.Expr]  # not seen in an earlier batch
     draws: int
     seconds: float
 
@@ -77,7 +78,7 @@ def derivations(task: exprgen.Task, rng: random.Random) -> Iterator[exprgen.Expr
             yield exprgen.parse(text, "prefix")
 
 
-def batches(method: str, generator: Any, task: exprgen.Task, seed: int, draws: int) -> Iterator[Batch]:
+def batches(method: str, generator: Generator, task: exprgen.Task, seed: int, draws: int) -> Iterator[Batch]:
     seen, trees = set[str](), derivations(task, random.Random(seed))
     decode = UnmaskedDecoder(generator, 250)
     for index in count():
@@ -93,9 +94,9 @@ def batches(method: str, generator: Any, task: exprgen.Task, seed: int, draws: i
                 decode([task], draws, seed * 10_000 + index, {**UNSHAPED, "max_new_tokens": 64}),
             )
             exprs = [exprgen.parse(verdict.expr) for verdict in verdicts if verdict.correct_symbols]
-        fresh = {key: expr for expr in exprs if (key := expr.key()) not in seen}
-        seen.update(fresh)
-        yield Batch(list(fresh.values()), draws, time.perf_counter() - start)
+        unseen = {key: expr for expr in exprs if (key := expr.key()) not in seen}
+        seen.update(unseen)
+        yield Batch(list(unseen.values()), draws, time.perf_counter() - start)
 
 
 def search(
@@ -107,7 +108,7 @@ def search(
     while (draws < arguments.samples or seconds < arguments.seconds) and not (best and best[0].r2 > 1 - 1e-12):
         batch = next(stream)
         start = time.perf_counter()
-        best = Candidates(Candidates([*best, *exprgen.fit(batch.fresh, *data)[:1]]).front[-1:])
+        best = Candidates(Candidates([*best, *exprgen.fit(batch.unseen, *data)[:1]]).front[-1:])
         draws, seconds = draws + batch.draws, seconds + batch.seconds + time.perf_counter() - start
         within = {"equal samples": draws <= arguments.samples, "equal time": seconds <= arguments.seconds}
         found |= {name: best[0] for name in found if within[name] and best}
@@ -122,7 +123,7 @@ def search(
     }
 
 
-def recovery(generator: Any, arguments: Namespace) -> list[dict[str, Any]]:
+def recovery(generator: Generator, arguments: Namespace) -> list[dict[str, Any]]:
     results = []
     for method in arguments.methods:
         for seed in range(arguments.seeds):
@@ -162,7 +163,7 @@ def usual_fit(expr: exprgen.Expr, columns: dict[str, np.ndarray], target: np.nda
     return 1 - (minimize(error, np.ones(len(constants))).fun if constants else error(np.ones(0))) / float(target.var())
 
 
-def fitting(generator: Any, arguments: Namespace) -> dict[str, float]:
+def fitting(generator: Generator, arguments: Namespace) -> dict[str, float]:
     exprs = [
         sample.expr
         for sample in generator.sample(exprgen.Task(["x_1"], OPERATORS), arguments.samples // 4, seed=0, unique=True)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from protocol import TASKS, varied_tasks
-from report import prepare_output, print_table, save_results
+from common.decoders import tuned_runner
+from common.protocol import TASKS, varied_tasks
+from common.report import prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.sampling.cache import Slots
+from exprgen.generator import Generator
+from exprgen.sampling.forward.cache import Slots
 from exprgen.sampling.prefixes import Prefixes
 
 _PLAIN = exprgen.Task(["x_1", "x_2", "x_3"], ["+", "-", "*", "/", "sin", "cos", "exp"])
@@ -21,9 +23,9 @@ _LIMITED = exprgen.Task(
 
 
 @torch.inference_mode()
-def divergence(generator: Any, samples: list[exprgen.Sample]) -> float:
+def divergence(generator: Generator, samples: list[exprgen.Sample]) -> float:
     """Nats a token, from the float32 transformers model with the processor to our forward pass, along sampled texts."""
-    runner, total, count = generator.runner(), 0.0, 0
+    runner, total, count = tuned_runner(generator), 0.0, 0
     for sample in samples:
         prompt = generator.tokenizer.encode(generator.prompt(sample.task))
         ids = torch.tensor([prompt + sample.token_ids[:-1]], device=generator.model.device)

@@ -9,16 +9,17 @@ from typing import Any
 
 sys.path.append(str(Path(__file__).resolve().parent.parent))  # a bare checkout works too
 
-from protocol import PUBLISHED, SAMPLES_PER_TASK, SETTINGS, TASKS
-from report import prepare_output, print_table, save_results
+from common.protocol import PUBLISHED, SAMPLES_PER_TASK, SETTINGS, TASKS
+from common.report import prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.options import add_device, add_format
 from exprgen.cli.running import Parser, names, run_command
 from exprgen.errors import TaskError, require_count
-from exprgen.expressions.metrics import MEASURES
 from exprgen.files.output import replacing
-from exprgen.processes import is_main, launched_many
+from exprgen.generator import Generator
+from exprgen.models.processes import is_main, launched_many
+from exprgen.tasks.metrics import MEASURES
 
 FINITE = "constrained+finite"
 _PEER_NAMES = ("outlines", "xgrammar", "llguidance")
@@ -57,10 +58,10 @@ def main(arguments: Namespace) -> None:
     require_count("batch size", arguments.batch_size)
     prepare_output(arguments.out)
 
-    from peers import installed_peers, require_peer
+    from common.peers import installed_peers, require_peer
     from tqdm import tqdm
 
-    from exprgen.checkpoints import Checkpoint
+    from exprgen.models.checkpoints import Checkpoint
 
     decoders = ["unconstrained"] + ([] if arguments.decoder == "unconstrained" else ["constrained"])
     if arguments.decoder in _PEER_NAMES:
@@ -108,10 +109,10 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
 
 
 def _measure(
-    generator: Any, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
+    generator: Generator, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
 ) -> tuple[dict[str, Any], list[dict]]:
-    from decoders import GenerateDecoder, count_distinct, judge_all, repeated, shares
-    from unmasked import UnmaskedDecoder
+    from common.decoders import GenerateDecoder, count_distinct, judge_all, repeated, shares
+    from common.unmasked import UnmaskedDecoder
 
     settings, ours = _settings(arguments), decoder.startswith("constrained")
     if decoder == "unconstrained" and not arguments.dtype:  # over a long free text, int8 adds garbage of its own
@@ -199,7 +200,7 @@ def _report(results: list[dict[str, Any]], samples: list[dict], arguments: Names
     print(f"unconstrained: our loop with no mask, in {arguments.dtype or 'float32'}. --decoder all adds generate().")
     print("* Not measured here: the figures that Seriguela published, from larger adapters and another judge.")
     if arguments.out:
-        from plots import plot_protocol
+        from common.plots import plot_protocol
 
         save_results(arguments, {"measured": results, "published": PUBLISHED})
         with replacing(arguments.out / "samples.jsonl") as path:

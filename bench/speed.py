@@ -4,22 +4,24 @@ import shutil
 import statistics
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from decoders import GenerateDecoder, count_distinct, judge_all, repeated
-from llama_cpp import MOST_SLOTS, llama_server
-from peers import PEERS, installed_peers
-from protocol import SETTINGS, TASKS, UNSHAPED, varied_tasks
-from report import peak_memory, prepare_output, print_table, save_results
+from common.decoders import GenerateDecoder, count_distinct, judge_all, repeated, tuned_runner
+from common.llama_cpp import MOST_SLOTS, LlamaDecoder, llama_server
+from common.peers import PEERS, installed_peers
+from common.protocol import SETTINGS, TASKS, UNSHAPED, varied_tasks
+from common.report import peak_memory, prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.pretrained import pick_device, pick_dtype
+from exprgen.generator import Generator
+from exprgen.models.devices import pick_device, pick_dtype
+from exprgen.sampling.forward.runner import Runner
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
 _LEAST_SECONDS, _MOST_REPEATS = 10, 15
@@ -48,7 +50,7 @@ def workloads(arguments: Namespace) -> dict[str, Work]:
     return found
 
 
-def timed(decode: Callable, generator: Any, work: Work, repeat: bool, pid: int | str = "self") -> dict[str, Any]:
+def timed(decode: Callable, generator: Generator, work: Work, repeat: bool, pid: int | str = "self") -> dict[str, Any]:
     """Short work is repeated with other seeds, and the median rate taken."""
     rates, distinct, seconds = list[float](), [], 0.0
     tasks = repeated(work.tasks, work.n)
@@ -70,7 +72,7 @@ def timed(decode: Callable, generator: Any, work: Work, repeat: bool, pid: int |
     }
 
 
-def product_limit(runner: Any) -> float:
+def product_limit(runner: Runner) -> float:
     """Tokens a second if only the model's matrix products took time, at the batch where they are fastest."""
     gpt2, best = runner.gpt2, 0.0
     layers = [
@@ -104,7 +106,7 @@ def measure_ours(name: str, model: str, arguments: Namespace) -> list[dict[str, 
     start = time.perf_counter()
     decode(TASKS[:1], 1, 0, SETTINGS)
     setup = {"warm_up": time.perf_counter() - start, "setup": str(generator.dtype).removeprefix("torch.")}
-    runner: Any = generator.runner()
+    runner = tuned_runner(generator)
     results = []
     for label, work in workloads(arguments).items():
         if name == OURS or work.n * len(work.tasks) <= _MOST_IN_FLOAT32:
@@ -121,7 +123,7 @@ def measure_ours(name: str, model: str, arguments: Namespace) -> list[dict[str, 
     return results
 
 
-def measure_rival(name: str, model: str, arguments: Namespace) -> list[dict[str, Any]]:
+def measure_peer(name: str, model: str, arguments: Namespace) -> list[dict[str, Any]]:
     device = pick_device(arguments.device)
     if name == LLAMA:
         with llama_server(arguments.llama_server, exprgen.load(model, device="cpu")) as decoder:
@@ -138,7 +140,7 @@ def measure_rival(name: str, model: str, arguments: Namespace) -> list[dict[str,
 
 
 def _at_its_best(
-    decoders: dict[str, Any], sizes: list[int], arguments: Namespace, pid: int | str
+    decoders: Mapping[str, GenerateDecoder | LlamaDecoder], sizes: list[int], arguments: Namespace, pid: int | str
 ) -> list[dict[str, Any]]:
     def trial(precision: str, size: int) -> float:
         """Tokens a second rather than expressions, so that one long row does not decide."""
@@ -185,7 +187,7 @@ def main(arguments: Namespace) -> None:
         for name in arguments.only or names:
             # A process of its own, so that memory and threads of one contender do not count against the next.
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                measure = measure_ours if name.startswith(OURS) else measure_rival
+                measure = measure_ours if name.startswith(OURS) else measure_peer
                 rows += [{"decoder": name, **row} for row in pool.submit(measure, name, model, arguments).result()]
         results[model] = rows
         _print(model, rows, list(workloads(arguments)))
@@ -194,7 +196,7 @@ def main(arguments: Namespace) -> None:
 
 def _print(model: str, rows: list[dict[str, Any]], order: list[str]) -> None:
     ours = {row["work"]: row["rate"] for row in rows if row["decoder"] == OURS}
-    print(f"{model}: 'lead' is our default's rate over that row's. A rival draws at most --peer-limit samples.")
+    print(f"{model}: 'lead' is our default's rate over that row's. A peer draws at most --peer-limit samples.")
     print_table(
         ["work", "decoder", "setup", "drawn", "expr/s", "distinct/s", "lead", "peak GB", "of limit", "warm-up s"],
         (
@@ -224,9 +226,9 @@ if __name__ == "__main__":
     parser.add_argument(
         "--only", nargs="+", help=f"some of: {OURS}, '{OURS_FLOAT32}', generate, {', '.join(PEERS)}, {LLAMA}"
     )
-    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[25, 50, 100], help="the rivals try each")
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[25, 50, 100], help="the peers try each")
     parser.add_argument(
-        "--peer-limit", type=int, default=200, help="the most samples that a rival draws for one workload"
+        "--peer-limit", type=int, default=200, help="the most samples that a peer draws for one workload"
     )
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="the program, if not on PATH")
     parser.add_argument("--device")

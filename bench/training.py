@@ -9,15 +9,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from common.report import prepare_output, print_table, save_results
 from peft import LoraConfig, get_peft_model
-from report import prepare_output, print_table, save_results
 from transformers import DataCollatorForSeq2Seq, Trainer, TrainingArguments
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.expressions.corpus import corpus
-from exprgen.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
-from exprgen.sampling.distribution import Settings
+from exprgen.models.devices import pick_device, pick_dtype
+from exprgen.models.loading import load_model, load_tokenizer
+from exprgen.sampling.settings import Settings
+from exprgen.tasks.corpus import corpus
 from exprgen.training.batches import Collator
 from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings

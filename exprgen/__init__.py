@@ -4,35 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from exprgen.engine.generation import generate as generate
-    from exprgen.engine.outputs import Output as Output
-    from exprgen.engine.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
     from exprgen.errors import BudgetExceeded as BudgetExceeded
     from exprgen.errors import ExprgenError as ExprgenError
     from exprgen.errors import ShortfallWarning as ShortfallWarning
-    from exprgen.expressions.fitting import fit as fit
+    from exprgen.expressions.expr import Expr as Expr
     from exprgen.expressions.parsing import parse as parse
-    from exprgen.expressions.task import Task as Task
-    from exprgen.expressions.tree import Expr as Expr
     from exprgen.generator import Generator as Generator
     from exprgen.generator import load as load
-    from exprgen.samples import Sample as Sample
+    from exprgen.integrations.generate import generate as generate
+    from exprgen.integrations.outputs import Output as Output
+    from exprgen.integrations.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
+    from exprgen.regression.fitting import fit as fit
+    from exprgen.tasks.samples import Sample as Sample
+    from exprgen.tasks.task import Task as Task
 
 __version__ = "0.2.0"
 
 # Imported on first use: torch takes seconds, and parsing a formula needs none of it.
 _HOMES = {
     "BudgetExceeded": "errors",
-    "Expr": "expressions.tree",
+    "Expr": "expressions.expr",
     "ExprgenError": "errors",
     "Generator": "generator",
-    "GrammarLogitsProcessor": "engine.processor",
-    "Output": "engine.outputs",
-    "Sample": "samples",
+    "GrammarLogitsProcessor": "integrations.processor",
+    "Output": "integrations.outputs",
+    "Sample": "tasks.samples",
     "ShortfallWarning": "errors",
-    "Task": "expressions.task",
-    "fit": "expressions.fitting",
-    "generate": "engine.generation",
+    "Task": "tasks.task",
+    "fit": "regression.fitting",
+    "generate": "integrations.generate",
     "load": "generator",
     "parse": "expressions.parsing",
 }

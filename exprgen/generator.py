@@ -9,30 +9,36 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from exprgen.automata import MAX_CACHED_TASKS, task_automaton
-from exprgen.checkpoints import Checkpoint
 from exprgen.engine.automaton import Automaton
-from exprgen.engine.processor import GrammarLogitsProcessor
-from exprgen.engine.vocabulary import vocabulary_of
 from exprgen.errors import BudgetError, TaskError, require_count
-from exprgen.expressions.envelopes import Format
-from exprgen.expressions.narrowing import narrow
-from exprgen.expressions.task import Task
-from exprgen.packing import reads_trees
-from exprgen.pretrained import check_context, eos_ids, pick_device, without_dropout
-from exprgen.processes import process_state
-from exprgen.samples import Quota, Sample, points_for
-from exprgen.sampling.changes import fingerprint
-from exprgen.sampling.distribution import Draw, Request, Settings
-from exprgen.sampling.generic import GenerateDrawer
-from exprgen.sampling.gpt2 import is_plain_gpt2
-from exprgen.sampling.linear import sampler_dtype
-from exprgen.sampling.runner import Runner
+from exprgen.integrations.processor import GrammarLogitsProcessor
+from exprgen.models.checkpoints import Checkpoint
+from exprgen.models.context import check_context, eos_ids
+from exprgen.models.devices import pick_device
+from exprgen.models.interfaces import Model, Tokenizer
+from exprgen.models.logits import without_dropout
+from exprgen.models.packing import reads_trees
+from exprgen.models.processes import process_state
+from exprgen.models.vocabularies import vocabulary_of
+from exprgen.sampling.fallback_sampler import FallbackSampler
+from exprgen.sampling.forward.fingerprint import fingerprint
+from exprgen.sampling.forward.gpt2 import is_plain_gpt2
+from exprgen.sampling.forward.linear import sampler_dtype
+from exprgen.sampling.forward.runner import Runner
+from exprgen.sampling.sampler import Draw, Request, Sampler
 from exprgen.sampling.scoring import score
-from exprgen.sampling.sharding import Drawer, ShardedDrawer
-from exprgen.sampling.tree import TreeDrawer
+from exprgen.sampling.settings import Settings
+from exprgen.sampling.sharded_sampler import ShardedSampler
+from exprgen.sampling.tree_sampler import TreeSampler
+from exprgen.tasks.automata import MAX_CACHED_TASKS, task_automaton
+from exprgen.tasks.envelopes import Format
+from exprgen.tasks.narrowing import narrow
+from exprgen.tasks.quota import Quota, points_for
+from exprgen.tasks.samples import Sample
+from exprgen.tasks.task import Task
 
 DRAWS_PER_ROUND = 16_384
 _SCORED_AT_ONCE = 32
@@ -57,9 +63,10 @@ def load(
     fast_dtype = sampler_dtype(dtype or (torch.float32 if trainable else None), device)
     model_dtype = fast_dtype if dtype and fast_dtype != torch.int8 else torch.float32
     checkpoint = Checkpoint(name, envelope, notation)
+    format = Format(**checkpoint.format_parts)
     model, tokenizer = checkpoint.open(model_dtype, trainable, base_model)
     model = model.to(device).eval()
-    generator = Generator(model, tokenizer, checkpoint.format, fast_dtype, checkpoint.record, cuda_graphs)
+    generator = Generator(model, tokenizer, format, fast_dtype, checkpoint.manifest, cuda_graphs)
     generator._model_is_shared = False
     return generator
 
@@ -72,26 +79,26 @@ class Generator:
 
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any,
+        model: Model,
+        tokenizer: Tokenizer,
         format: Format,
         dtype: torch.dtype = torch.float32,
         record: Mapping[str, Any] | None = None,
         cuda_graphs: bool = False,
     ) -> None:
         self.model, self.tokenizer, self.format, self.dtype = model, tokenizer, format, dtype
-        self.record = dict(record or {})
+        self.record = dict(record or {})  # the adapter's manifest
         self.vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
         self._cuda_graphs = cuda_graphs
         self._start_unpacked()
 
     @property
-    def model(self) -> Any:
+    def model(self) -> Model:
         self._model_is_shared = True  # until someone else holds the model, it cannot change and needs no check
         return self._model
 
     @model.setter
-    def model(self, model: Any) -> None:
+    def model(self, model: Model) -> None:
         self._model, self._model_is_shared = model, True
         vars(self).pop("_reads_trees", None)
 
@@ -136,7 +143,7 @@ class Generator:
         top_k: int | None = None,
         top_p: float | None = None,
         max_new_tokens: int = 128,
-        finite_on: Mapping[str, Any] | None = None,
+        finite_on: Mapping[str, ArrayLike] | None = None,
         unique: bool = False,
         max_draws: int | None = None,
         progress: bool = False,
@@ -205,15 +212,15 @@ class Generator:
         ) as bar:
             while quotas:
                 group, quotas = quotas[:together], quotas[together:]
-                drawer, packed_from = None, None
+                sampler, packed_from = None, None
                 ready: list[list[Sample]] = [[] for _ in group]
                 while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
                     with self._lock, without_dropout(self._model):
                         runner = self.runner()
-                        if drawer is None or packed_from is not self._packed_from:  # its tree is of the old weights
+                        if sampler is None or packed_from is not self._packed_from:  # its tree is of the old weights
                             tasks, packed_from = [quota.task for quota in group], self._packed_from
-                            drawer = self._drawer(runner, tasks, settings, rng, group[0].unique, sharded)
-                        draws = drawer.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
+                            sampler = self._sampler(runner, tasks, settings, rng, group[0].unique, sharded)
+                        draws = sampler.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
                     for quota, count, own, kept in zip(group, counts, draws, ready, strict=True):
                         if count:
                             kept += quota.filter(self._sample(quota.task, draw, settings) for draw in own)
@@ -225,24 +232,24 @@ class Generator:
                     quota.warn_if_short()
                     done += quota.n
 
-    def _drawer(
+    def _sampler(
         self,
         runner: Runner | None,
         tasks: list[Task],
         settings: Settings,
         rng: np.random.Generator,
-        fresh: bool,
+        without_replacement: bool,
         sharded: bool,
-    ) -> Drawer:
+    ) -> Sampler:
         requests = list(map(self._request, tasks))
         for request in requests:
-            request.automaton.check_budget(settings.max_new_tokens)
-        drawer: Drawer = (
-            TreeDrawer(runner, requests, settings, rng, fresh)
+            request.guide.check_budget(settings.max_new_tokens)
+        sampler: Sampler = (
+            TreeSampler(runner, requests, settings, rng, without_replacement)
             if runner
-            else GenerateDrawer(self._model, requests, settings, rng)
+            else FallbackSampler(self._model, requests, settings, rng)
         )
-        return ShardedDrawer(drawer) if sharded else drawer
+        return ShardedSampler(sampler) if sharded else sampler
 
     def _request(self, task: Task) -> Request:
         return Request(self.tokenizer.encode(self.prompt(task)), self.automaton(task))

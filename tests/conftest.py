@@ -3,7 +3,7 @@ from support import GPT2, tiny_gpt2
 from transformers import AutoTokenizer
 
 import exprgen
-from exprgen.engine.vocabulary import vocabulary_of
+from exprgen.models.vocabularies import vocabulary_of
 from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
 

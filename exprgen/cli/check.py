@@ -7,6 +7,7 @@ from pathlib import Path
 
 from exprgen.cli.running import names
 from exprgen.errors import DataError, SettingError
+from exprgen.expressions.notations import NOTATIONS
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--start", default="start", help="its start rule")
     parser.add_argument("--file", help="with --grammar: check this file's whole text (default: standard input)")
     parser.add_argument("--column", help="the column that holds the expressions")
-    parser.add_argument("--notation", choices=("infix", "prefix"), default="infix")
+    parser.add_argument("--notation", choices=NOTATIONS, default="infix")
     parser.add_argument("--vars", type=names, help="the variables that may be used")
     parser.add_argument("--ops", type=names, help="the operators that may be used")
 
@@ -29,9 +30,9 @@ def run(arguments: Namespace) -> int:
 
 
 def _check_strings(arguments: Namespace) -> int:
+    from exprgen.constraints.sources import load_grammar
     from exprgen.engine.checking import find_fault
     from exprgen.engine.language import Language
-    from exprgen.engine.sources import load_grammar
     from exprgen.files.rows import open_text
 
     language, texts = Language(load_grammar(arguments.grammar, arguments.start)), arguments.inputs
@@ -44,9 +45,9 @@ def _check_strings(arguments: Namespace) -> int:
 
 
 def _check_expressions(source: str, arguments: Namespace) -> int:
-    from exprgen.expressions.metrics import is_finite_at_ones
-    from exprgen.expressions.task import Task
     from exprgen.files.formulas import read_formulas
+    from exprgen.tasks.metrics import is_finite_at_ones
+    from exprgen.tasks.task import Task
 
     listed = Task(arguments.vars or ["x_1"], arguments.ops or [])
     counts: Counter[str] = Counter()

@@ -6,6 +6,7 @@ from itertools import islice
 
 from exprgen.cli.options import add_output
 from exprgen.errors import require_count
+from exprgen.expressions.notations import ENVELOPES, NOTATIONS
 from exprgen.files.output import check_output, replacing
 from exprgen.training.settings import PUBLISHED_ROWS
 
@@ -13,8 +14,8 @@ from exprgen.training.settings import PUBLISHED_ROWS
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-n", "--rows", type=int, default=PUBLISHED_ROWS, help=f"default: {PUBLISHED_ROWS}")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--envelope", choices=("json", "text"), default="json")
-    parser.add_argument("--notation", choices=("infix", "prefix"), default="infix")
+    parser.add_argument("--envelope", choices=ENVELOPES, default="json")
+    parser.add_argument("--notation", choices=NOTATIONS, default="infix")
     parser.add_argument("--held-out", action="store_true", help="the evaluation side of the split")
     add_output(parser)
 
@@ -22,8 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from exprgen.expressions.corpus import corpus
-    from exprgen.expressions.envelopes import Format
+    from exprgen.tasks.corpus import corpus
+    from exprgen.tasks.envelopes import Format
 
     require_count("rows", arguments.rows)
     if arguments.out:

@@ -28,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from exprgen.discovery import Study
     from exprgen.files.numbers import read_numbers
+    from exprgen.regression.study import Study
 
     require_count("n", arguments.n)
     if arguments.plot:

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from exprgen.engine.sources import load_grammar
+    from exprgen.constraints.sources import load_grammar
 
     require_count("n", arguments.n)
     require_count("seed", arguments.seed or 0, 0)
@@ -40,9 +40,10 @@ def run(arguments: Namespace) -> None:
     import torch
     from tqdm import tqdm
 
-    from exprgen.engine.generation import generate
-    from exprgen.pretrained import load_model, load_tokenizer, loading, pick_device, pick_dtype
-    from exprgen.sampling.distribution import Settings
+    from exprgen.integrations.generate import generate
+    from exprgen.models.devices import pick_device, pick_dtype
+    from exprgen.models.loading import load_model, load_tokenizer, loading
+    from exprgen.sampling.settings import Settings
 
     settings = Settings(arguments.temperature, arguments.top_k, arguments.top_p, arguments.max_new_tokens)
     device, tokenizer, prompt = pick_device(arguments.device), load_tokenizer(arguments.model), arguments.prompt

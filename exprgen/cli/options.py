@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from exprgen.expressions.notations import ENVELOPES, NOTATIONS
+
 if TYPE_CHECKING:
     from exprgen.generator import Generator
 
@@ -14,8 +16,8 @@ def add_device(parser: ArgumentParser) -> None:
 
 
 def add_format(parser: ArgumentParser) -> None:
-    parser.add_argument("--notation", choices=("infix", "prefix"), help="for a model that does not say")
-    parser.add_argument("--envelope", choices=("json", "text"), help="for a model that does not say")
+    parser.add_argument("--notation", choices=NOTATIONS, help="for a model that does not say")
+    parser.add_argument("--envelope", choices=ENVELOPES, help="for a model that does not say")
 
 
 def add_model(parser: ArgumentParser) -> None:

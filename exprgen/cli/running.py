@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from exprgen.errors import ExprgenError, ShortfallWarning
-from exprgen.processes import is_main
+from exprgen.models.processes import is_main
 
 # argparse would take a value such as "-,+" for another option.
 _MAY_START_WITH_MINUS = ("--ops", "--forbid-inside", "--prompt", "--task")

@@ -10,10 +10,10 @@ from exprgen.cli.options import add_model, add_output, add_sampling, load_genera
 from exprgen.cli.running import names
 from exprgen.errors import TaskError, require_count
 from exprgen.files.output import check_output
-from exprgen.processes import is_main, launched_many
+from exprgen.models.processes import is_main, launched_many
 
 if TYPE_CHECKING:
-    from exprgen.samples import Sample
+    from exprgen.tasks.samples import Sample
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,8 +42,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from exprgen.expressions.task import Task
     from exprgen.files.numbers import read_numbers
+    from exprgen.tasks.task import Task
 
     bans: dict[str, list[str]] = {}
     for ban in arguments.forbid_inside:

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from exprgen.processes import is_main
+from exprgen.models.processes import is_main
 from exprgen.training.settings import PRESETS, PUBLISHED_ROWS, TrainSettings, flag
 
 
@@ -41,9 +41,9 @@ def run(arguments: Namespace) -> None:
 
     from exprgen.training.run import train
 
-    record = train(settings, arguments.out, arguments.overwrite)
+    manifest = train(settings, arguments.out, arguments.overwrite)
     if is_main():
         losses = [
-            f"{part} loss {loss:.3f}" for part in ("train", "eval") if (loss := record[f"{part}_loss"]) is not None
+            f"{part} loss {loss:.3f}" for part in ("train", "eval") if (loss := manifest[f"{part}_loss"]) is not None
         ]
         print(f"saved {arguments.out}: {', '.join(losses)}")

@@ -1,1 +1,1 @@
-"""A Lark grammar and a vocabulary to a token automaton. Nothing here knows mathematics or any one model."""
+"""A grammar and a vocabulary become a token automaton. No torch, no Lark, no mathematics: see docs/engine.md."""

@@ -2,36 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
 
 import numpy as np
 
-from exprgen.engine.automaton import NO_BUDGET, Mask
-from exprgen.engine.vocabulary import Vocabulary
+from exprgen.engine.guide import NO_BUDGET, AnyGuide, Mask
 from exprgen.errors import SettingError
 
 UNKNOWN_TOKEN = -1
-
-
-class Guide(Protocol):
-    """An `Automaton`, or one that first completes a prompt's last token."""
-
-    vocabulary: Vocabulary
-    start: Any
-
-    def advance(self, state: Any, token: int) -> Any: ...
-    def allowed(self, state: Any, remaining: int) -> Mask: ...
-    def alive(self, state: Any) -> bool: ...
-    def check_budget(self, budget: int) -> None: ...
-    def also_ending_on(self, eos: Sequence[int]) -> "Guide": ...
 
 
 @dataclass(eq=False, slots=True)
 class Prefix:
     """The tokens that a row has after its prompt."""
 
-    guide: Guide
-    state: Any
+    guide: AnyGuide
+    state: object  # the guide's
     length: int = 0
     finished: bool = False  # it holds an EOS
     children: dict[int, "Prefix"] = field(default_factory=dict)
@@ -61,7 +46,7 @@ class Prefix:
 class Decoding:
     """The batch falls into `groups` equal runs of rows. Within one, rows may swap places and fork, as beams do."""
 
-    def __init__(self, guides: Sequence[Guide], budget: int | None, prompts: np.ndarray, groups: int) -> None:
+    def __init__(self, guides: Sequence[AnyGuide], budget: int | None, prompts: np.ndarray, groups: int) -> None:
         if groups % len(guides) or len(prompts) % groups:
             raise SettingError(f"{len(guides)} grammars do not divide a batch of {len(prompts)} rows")
         self.budget, self.prompt_length, self.groups = budget, prompts.shape[1], groups

@@ -30,7 +30,7 @@ def why_empty(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> str | None:
     if not faults:
         return None
     _, place, terminal = min(faults, key=lambda fault: fault[0])  # a place with no way on at all comes first
-    afresh = _lexemes(lexer, lexer.start(place.stack.scanner, lexer.first_carry))
+    afresh = _lexemes(lexer, lexer.start(place.stack.scanner, lexer.first_restriction))
     if place.greedy is None or terminal not in dict(afresh):
         return f"terminal {grammar.terminals[terminal]} never wins in Lark's lexer; check its pattern and priority"
     return (
@@ -43,22 +43,22 @@ def _places(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> list[_Place]:
     lexemes_from = cache(lambda state: sorted(set(_lexemes(lexer, state))))
     places: dict[int, _Place] = {}
     seen = set()
-    pending: list[tuple[Stack, int, Terminal | None]] = [(stacks.bottom, lexer.first_carry, None)]
-    for stack, carry, greedy in pending:
+    pending: list[tuple[Stack, int, Terminal | None]] = [(stacks.bottom, lexer.first_restriction, None)]
+    for stack, restriction, greedy in pending:
         place = places.setdefault(stack.state, _Place(stack, greedy))
-        for terminal, next_carry in lexemes_from(lexer.start(stack.scanner, carry)):
+        for terminal, next_restriction in lexemes_from(lexer.start(stack.scanner, restriction)):
             place.lexed.add(terminal)
             fed = None if terminal == END else stacks.feed(stack, terminal)
-            if fed and (step := (stack.state, fed.state, next_carry)) not in seen:
+            if fed and (step := (stack.state, fed.state, next_restriction)) not in seen:
                 seen.add(step)
                 read = None if terminal == IGNORED else grammar.terminals[terminal]
                 keeps_blame = read is None or (read.literal is not None and greedy and greedy.literal is None)
-                pending.append((fed, next_carry, greedy if keeps_blame else read))
+                pending.append((fed, next_restriction, greedy if keeps_blame else read))
     return list(places.values())
 
 
 def _lexemes(lexer: Lexer, start: int) -> Iterator[tuple[int, int]]:
-    """Each terminal that can be read from this state of the lexer, with its carry."""
+    """Each terminal that can be read from this state of the lexer, with its restriction."""
     seen, pending = {DEAD, start}, [start]
     for state in pending:
         yield from lexer.emits[state]

@@ -1,73 +1,88 @@
 """The cost of finishing from a stack and a lexer state, in time that does not grow with the stack's depth.
 
-A stack's profile gives the cost of finishing after each exit that can come down to its top. It follows from the profile
-one level down, and once a common offset is taken out, most stacks share theirs with many others.
+The summaries say what it costs to make some reduction arrive at the top of a stack. The stack's *profile* says what is
+still to pay after each such arrival. It follows from the profile one level down. With a common offset taken out, most
+stacks share their profile with many others. docs/engine.md traces an example.
 """
 
-import math
 from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
 from exprgen.engine.grammar import IGNORED
+from exprgen.engine.lexeme_costs import Costs
+from exprgen.engine.parser import DEAD_END
 from exprgen.engine.stacks import Stack
-from exprgen.engine.summaries import Costs, Summaries
+from exprgen.engine.summaries import Reduction, Summaries
 
 
 class _Layout:
-    """The exits that come down to one parser state, and how those that stay there lead to one another."""
+    """The order of a profile's costs for one parser state, and the equations among them.
+
+    First come the *popping* reductions, which take the state off the stack: their costs come from the profile below.
+    Then come the *staying* ones, which push their nonterminal on it and so lead to other arrivals at this same state.
+    The last slot is for any reduction that leads nowhere.
+    """
 
     def __init__(self, summaries: Summaries, state: int) -> None:
-        exits = summaries.received[state]
-        self.passing = [exit for exit in exits if exit % summaries.radix]
+        arrivals = summaries.arrivals[state]
+        self.popping = [reduction for reduction in arrivals if reduction.after_pop]
         staying = {
-            exit: onward
-            for exit in exits
-            if not exit % summaries.radix and (onward := summaries.on_reduced(state, exit))
+            reduction: onward
+            for reduction in arrivals
+            if not reduction.after_pop and (onward := summaries.on_goto(state, reduction))
         }
-        self.index = {exit: place for place, exit in enumerate([*self.passing, *staying])}
-        nowhere = len(self.index)
-        self.targets = np.array(
-            [self.index.get(exit, nowhere) for onward in staying.values() for exit in onward], dtype=int
-        )
-        self.weights = np.array([cost for onward in staying.values() for cost in onward.values()], dtype=np.float32)
-        self.firsts = np.cumsum([0, *map(len, staying.values())])[:-1]
+        self.slots = {reduction: slot for slot, reduction in enumerate([*self.popping, *staying])}
+        self.dead_slot = len(self.slots)
+        # The ways on from all the staying reductions, end to end, and where each one's begin.
+        self._targets = np.array([self.slot_of(each) for onward in staying.values() for each in onward], dtype=int)
+        self._weights = np.array([cost for onward in staying.values() for cost in onward.values()], dtype=np.float32)
+        self._firsts = np.cumsum([0, *map(len, staying.values())])[:-1]
 
-    def solve(self, passing: np.ndarray) -> np.ndarray:
-        """Bellman-Ford. The last value is infinite, and stands for every exit that leads nowhere."""
-        values = np.full(len(self.index) + 1, np.inf, dtype=np.float32)
-        values[: len(passing)] = passing
-        staying = values[len(passing) : -1]
+    def slot_of(self, reduction: Reduction | None) -> int:
+        return self.slots.get(reduction, self.dead_slot) if reduction else self.dead_slot
+
+    def solve(self, popping_costs: np.ndarray) -> np.ndarray:
+        """All the costs, by Bellman-Ford: a staying reduction costs the least of its ways on."""
+        costs = np.full(self.dead_slot + 1, DEAD_END, dtype=np.float32)
+        costs[: len(popping_costs)] = popping_costs
+        staying = costs[len(popping_costs) : self.dead_slot]
         while len(staying):
-            lowered = np.minimum.reduceat(values.take(self.targets) + self.weights, self.firsts)
+            lowered = np.minimum.reduceat(costs.take(self._targets) + self._weights, self._firsts)
             if (lowered == staying).all():
                 break
             staying[:] = lowered
-        return values
+        return costs
 
 
 @dataclass(eq=False, slots=True)
 class Profile:
-    state: int
-    values: np.ndarray
-    above: dict[int, tuple["Profile", float]] = field(default_factory=dict)
+    state: int  # on top of the stack
+    costs: np.ndarray  # in the order of that state's `_Layout`, less the stack's offset
+    # The rest only remembers answers.
+    above: dict[int, tuple["Profile", float]] = field(
+        default_factory=dict
+    )  # by the state pushed, with the added offset
     by_lexeme: Costs = field(default_factory=dict)
     by_lexer_state: Costs = field(default_factory=dict)
 
 
 class Finishing:
+    """Costs are in the unit of the summaries' `Moves`: bytes or tokens."""
+
     def __init__(self, summaries: Summaries, scanner_of: list[int]) -> None:
         self._summaries, self._scanner_of = summaries, scanner_of
+        self._lexemes = summaries.lexeme_costs.lexemes
         self._layout = cache(lambda state: _Layout(summaries, state))
-        self._lexemes_from = cache(summaries.lexemes_from)
-        self._places_below, self._onward = cache(self._find_below), cache(self._find_onward)
+        self._lexemes_from = cache(summaries.lexeme_costs.of_present)
+        self._slots_below, self._arrivals = cache(self._find_slots_below), cache(self._find_arrivals)
         self._profiles: dict[tuple[int, bytes], Profile] = {}
         self._of_stack: dict[Stack, tuple[Profile, float]] = {}
         self.cached_bytes = 0
 
     def cost(self, stack: Stack, lexer_state: int) -> float:
-        """Infinite at a dead end."""
+        """Of the cheapest ending, or DEAD_END."""
         profile, offset = self._of_stack.get(stack) or self.profile(stack)
         cost = profile.by_lexer_state.get(lexer_state)
         if cost is None:
@@ -80,28 +95,27 @@ class Finishing:
         profile, offset = self.profile(stack)
         costs: Costs = {}
         for lexeme, cost in self._lexemes_from(lexer_state).items():
-            terminal, total = self._summaries.lexemes[lexeme].terminal, offset + cost + self._after(profile, lexeme)
-            if total < costs.get(terminal, math.inf):
+            terminal, total = self._lexemes[lexeme].terminal, offset + cost + self._after(profile, lexeme)
+            if total < costs.get(terminal, DEAD_END):
                 costs[terminal] = total
         return costs
 
     def profile(self, stack: Stack) -> tuple[Profile, float]:
+        """The stack's profile and offset, built upward from the highest level that is known."""
         unknown = []
         below: Stack | None = stack
         while below is not None and below not in self._of_stack:
             unknown.append(below)
             below = below.below
         for level in reversed(unknown):
-            if level.below is None:  # only acceptance goes below the bottom
-                self._of_stack[level] = self._intern(
-                    level.state, np.zeros(len(self._layout(level.state).passing), np.float32)
-                )
+            if level.below is None:  # only acceptance pops the bottom, and after it nothing is left to pay
+                free = np.zeros(len(self._layout(level.state).popping), np.float32)
+                self._of_stack[level] = self._intern(level.state, free)
                 continue
             lower, offset = self._of_stack[level.below]
             if level.state not in lower.above:
-                lower.above[level.state] = self._intern(
-                    level.state, lower.values.take(self._places_below(lower.state, level.state))
-                )
+                popping_costs = lower.costs.take(self._slots_below(lower.state, level.state))
+                lower.above[level.state] = self._intern(level.state, popping_costs)
             profile, more = lower.above[level.state]
             self._of_stack[level] = profile, offset + more
         return self._of_stack[stack]
@@ -111,39 +125,41 @@ class Finishing:
         self._of_stack.clear()
         self.cached_bytes = 0
 
-    def _intern(self, state: int, passing: np.ndarray) -> tuple[Profile, float]:
-        least = float(passing.min(initial=np.inf))
-        offset = least if least < math.inf else 0.0
-        key = (state, (passing - offset).tobytes())
+    def _intern(self, state: int, popping_costs: np.ndarray) -> tuple[Profile, float]:
+        """The shared profile for these costs, and the offset that was taken out of them."""
+        least = float(popping_costs.min(initial=DEAD_END))
+        offset = 0.0 if least == DEAD_END else least
+        relative = popping_costs - offset
+        key = (state, relative.tobytes())
         if key not in self._profiles:
-            self._profiles[key] = Profile(state, self._layout(state).solve(passing - offset))
-            self.cached_bytes += self._profiles[key].values.nbytes + len(key[1]) + 500
+            self._profiles[key] = Profile(state, self._layout(state).solve(relative))
+            self.cached_bytes += self._profiles[key].costs.nbytes + relative.nbytes + 500
         return self._profiles[key], offset
 
     def _cheapest(self, profile: Profile, lexemes: Costs) -> float:
-        return min([cost + self._after(profile, lexeme) for lexeme, cost in lexemes.items()], default=math.inf)
+        return min([cost + self._after(profile, lexeme) for lexeme, cost in lexemes.items()], default=DEAD_END)
 
-    def _after(self, profile: Profile, lexeme: int) -> float:
-        cost = profile.by_lexeme.get(lexeme)
+    def _after(self, profile: Profile, number: int) -> float:
+        """What is still to pay once the lexeme of this number has been written."""
+        cost = profile.by_lexeme.get(number)
         if cost is None:
-            terminal, carry, rest = self._summaries.lexemes[lexeme]
+            terminal, restriction, rest = self._lexemes[number]
             if terminal == IGNORED:
-                cost = self._cheapest(
-                    profile, self._summaries.next_lexemes(self._scanner_of[profile.state], carry, rest)
-                )
+                following = self._summaries.lexeme_costs.of_next(self._scanner_of[profile.state], restriction, rest)
+                cost = self._cheapest(profile, following)
             else:
-                cost = min(
-                    [weight + profile.values.item(place) for place, weight in self._onward(profile.state, lexeme)],
-                    default=math.inf,
-                )
-            profile.by_lexeme[lexeme] = cost
+                arrivals = self._arrivals(profile.state, number)
+                cost = min([before + profile.costs.item(slot) for slot, before in arrivals], default=DEAD_END)
+            profile.by_lexeme[number] = cost
             self.cached_bytes += 100
         return cost
 
-    def _find_onward(self, state: int, lexeme: int) -> list[tuple[int, float]]:
-        index = self._layout(state).index
-        return [(index[exit], cost) for exit, cost in self._summaries.on_lexeme(state, lexeme).items() if exit in index]
+    def _find_arrivals(self, state: int, lexeme: int) -> list[tuple[int, float]]:
+        """The slot of each reduction that a lexeme leads to, with the cost of getting there."""
+        slots, arrivals = self._layout(state).slots, self._summaries.on_lexeme(state, lexeme)
+        return [(slots[reduction], cost) for reduction, cost in arrivals.items() if reduction in slots]
 
-    def _find_below(self, lower: int, upper: int) -> np.ndarray:
-        index = self._layout(lower).index
-        return np.array([index.get(exit - 1, -1) for exit in self._layout(upper).passing], dtype=int)
+    def _find_slots_below(self, lower: int, upper: int) -> np.ndarray:
+        """For each reduction that pops `upper`, its slot when it arrives at `lower`."""
+        slot_of = self._layout(lower).slot_of
+        return np.array([slot_of(reduction.after_pop) for reduction in self._layout(upper).popping], dtype=int)

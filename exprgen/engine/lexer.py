@@ -1,8 +1,9 @@
 """Lark's contextual lexer as a byte automaton that never backs up.
 
-Lark takes the first pattern that matches, and may have to read far past a lexeme to learn that it ended. Here a lexeme
-may end wherever a pattern matches, at the price of a `Carry`: the patterns that Lark would have preferred must never
-match later. Of all these guesses, exactly the one that Lark makes survives.
+Lark takes the first pattern that matches, and may have to read far past a lexeme to learn that it has ended. Here a
+lexeme may end wherever a pattern matches. That is a guess, and it comes with a *follow restriction*: no match that Lark
+would have preferred, such as a longer number, may turn up in the text that follows. Of all the guesses, exactly the one
+that Lark makes survives its restriction. docs/engine.md traces an example.
 """
 
 from collections.abc import Iterable
@@ -21,23 +22,29 @@ _Threads = tuple[int, ...]
 _NONE: frozenset[int] = frozenset()
 
 
-class Carry(NamedTuple):
-    """What the end of a lexeme demands of the text after it."""
+class FollowRestriction(NamedTuple):
+    """What may follow a lexeme, if it is to end where it did."""
 
-    next_classes: int
-    rivals: tuple[tuple[int, frozenset[int]], ...]  # a next class, and the threads that must fail after it
-    previous: int
+    next_classes: int  # the classes that the next character may have, as a bit mask
+    rivals: tuple[tuple[int, frozenset[int]], ...]  # a next class, and the threads that must never match after it
+    previous: int  # the class of the lexeme's last character, for a lookbehind
 
 
 class _Inside(NamedTuple):
-    threads: _Threads
-    keywords: _Threads
-    rivals: frozenset[int]
+    """A state within a lexeme, after a whole character."""
+
+    threads: _Threads  # of the patterns that may still match, best first
+    keywords: _Threads  # of the literals that the lexeme may still equal, and would then be retyped to
+    rivals: frozenset[int]  # threads from earlier lexemes: if one of them matches, a guess was wrong
     previous: int
 
 
 class Lexer:
-    """States and carries are numbered as they are first met. `emits[state]` lists pairs of a terminal and a carry."""
+    """States and restrictions are numbered as they are first met.
+
+    `emits[state]` lists the ways in which the lexeme can end there, as pairs of a terminal and a restriction.
+    A *scanner* is the set of terminals that Lark tries in some parser state, and `scanner_of[parser_state]` numbers it.
+    """
 
     def __init__(self, grammar: Grammar) -> None:
         self._terminals = grammar.terminals
@@ -45,17 +52,17 @@ class Lexer:
         self._alphabet = self._patterns.alphabet
         self.emits: list[tuple[tuple[int, int], ...]] = []
         self._rows: list[list[int] | None] = []
-        self._moves: dict[int, tuple[_Threads, _Threads, Carry]] = {}
-        self._carries: list[Carry] = []
+        self._moves: dict[int, tuple[_Threads, _Threads, FollowRestriction]] = {}  # for the rows that are not yet made
+        self._restrictions: list[FollowRestriction] = []
         # Caches of this lexer's own, so that they go when it goes.
         self.start = cache(self._start)
         self._inside, self._partial, self._number = (
             cache(self._new_inside),
             cache(self._new_partial),
-            cache(self._new_carry),
+            cache(self._new_restriction),
         )
-        self._outlook, self._after = cache(self._patterns.outlook), cache(self._threads_after)
-        self._carry, self._spelt = cache(self._settle), cache(self._spell_partial)
+        self._closure, self._after = cache(self._patterns.closure), cache(self._threads_after)
+        self._restriction, self._spelt = cache(self._restriction_from), cache(self._spell_partial)
         self._scanner_threads = cache(self._threads_of)
 
         ignored = {index for index, terminal in enumerate(self._terminals) if terminal.ignored}
@@ -64,7 +71,9 @@ class Lexer:
             scanners.setdefault(frozenset(row.keys() - {END} | ignored), len(scanners)) for row in grammar.actions
         ]
         self._scanners = list(scanners)
-        self.first_carry = self._number(Carry(self._alphabet.everything, (), self._patterns.trace[Alphabet.EDGE]))
+        self.first_restriction = self._number(
+            FollowRestriction(self._alphabet.everything, (), self._patterns.lookbehind_class[Alphabet.EDGE])
+        )
 
     def row(self, state: int) -> list[int]:
         """The state after each of the 256 bytes."""
@@ -73,19 +82,20 @@ class Lexer:
             row = self._rows[state] = self._spell(self._targets(*self._moves.pop(state)))
         return row
 
-    def first_bytes(self, carry: int) -> list[int]:
-        """No other byte can follow a lexeme that ends with this carry."""
-        classes = classes_in(self._carries[carry].next_classes)
+    def first_bytes(self, restriction: int) -> list[int]:
+        """No other byte can follow a lexeme that ends with this restriction."""
+        classes = classes_in(self._restrictions[restriction].next_classes)
         return [byte for character in classes for byte in self._alphabet.ascii[character]] + list(range(0xC2, 0xF5))
 
-    def _start(self, scanner: int, carry: int) -> int:
+    def _start(self, scanner: int, restriction: int) -> int:
         """The state between two lexemes."""
-        may_end = self._carries[carry].next_classes >> Alphabet.EDGE & 1
-        state = self._add(((END, self.first_carry),) if may_end else ())
-        self._moves[state] = (*self._scanner_threads(scanner), self._carries[carry])
+        may_end = self._restrictions[restriction].next_classes >> Alphabet.EDGE & 1
+        state = self._add(((END, self.first_restriction),) if may_end else ())
+        self._moves[state] = (*self._scanner_threads(scanner), self._restrictions[restriction])
         return state
 
     def _threads_of(self, scanner: int) -> tuple[_Threads, _Threads]:
+        """The first threads of a scanner's patterns, and of its keywords."""
         members, entries = self._scanners[scanner], self._patterns.entries
         absorbed = _NONE.union(*(self._terminals[index].absorbs for index in members))
         keywords = _NONE.union(*(self._terminals[index].keywords for index in members)) & members
@@ -93,64 +103,74 @@ class Lexer:
             entries[index] for index in sorted(keywords)
         )
 
-    def _targets(self, threads: _Threads, keywords: _Threads, carry: Carry) -> dict[int, int]:
-        rivals, trace = dict(carry.rivals), self._patterns.trace
-        keywords_after = self._after(keywords, carry.previous, False)
+    def _targets(self, threads: _Threads, keywords: _Threads, restriction: FollowRestriction) -> dict[int, int]:
+        """The state after a character of each class."""
+        rivals, lookbehind_class = dict(restriction.rivals), self._patterns.lookbehind_class
+        keywords_after = self._after(keywords, restriction.previous, False)
         return {
             character: self._inside(
-                _Inside(after, keywords_after.get(character, ()), rivals.get(character, _NONE), trace[character])
+                _Inside(
+                    after, keywords_after.get(character, ()), rivals.get(character, _NONE), lookbehind_class[character]
+                )
             )
-            for character, after in self._after(threads, carry.previous, True).items()
-            if carry.next_classes >> character & 1
+            for character, after in self._after(threads, restriction.previous, True).items()
+            if restriction.next_classes >> character & 1
         }
 
     def _threads_after(self, threads: _Threads, previous: int, first_match_wins: bool) -> dict[int, _Threads]:
         return {
             character: tuple(nodes)
-            for character, nodes in _by_class(self._outlook(threads, previous, first_match_wins).steps).items()
+            for character, nodes in _by_class(self._closure(threads, previous, first_match_wins).steps).items()
         }
 
     def _new_inside(self, inside: _Inside) -> int:
+        """Adds a state, with the ways in which its lexeme can end or go on."""
         if len(self.emits) >= MAX_LEXER_STATES:
             name = self._terminals[self._patterns.owner(inside.threads[0])].label
             raise GrammarError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
-        own = self._outlook(inside.threads, inside.previous, True)
-        rivals = self._outlook(inside.rivals, inside.previous, True)
-        open_classes = self._alphabet.everything
+        own = self._closure(inside.threads, inside.previous, True)
+        rivals = self._closure(inside.rivals, inside.previous, True)
+        open_classes = self._alphabet.everything  # the next characters before which no rival matches
         for _, mask, _ in rivals.matches:
             open_classes &= ~mask
-        keywords = [match[0] for match in self._outlook(inside.keywords, inside.previous, False).matches]
+        keywords = [match[0] for match in self._closure(inside.keywords, inside.previous, False).matches]
         emits = []
         for index, mask, preferred in own.matches:
-            carry = self._carry(mask & open_classes, frozenset(rivals.steps + own.steps[:preferred]), inside.previous)
+            # The threads that `re` tries before this match become rivals of whatever follows it.
+            restriction = self._restriction(
+                mask & open_classes, frozenset(rivals.steps + own.steps[:preferred]), inside.previous
+            )
             terminal = self._terminals[index]
             retyped = next((keyword for keyword in keywords if keyword in terminal.keywords), index)
-            if carry.next_classes:
-                emits.append((IGNORED if terminal.ignored else retyped, self._number(carry)))
+            if restriction.next_classes:
+                emits.append((IGNORED if terminal.ignored else retyped, self._number(restriction)))
         state = self._add(tuple(emits))
         if own.steps:
             self._moves[state] = (
                 inside.threads,
                 inside.keywords,
-                self._carry(open_classes, frozenset(rivals.steps), inside.previous),
+                self._restriction(open_classes, frozenset(rivals.steps), inside.previous),
             )
         else:
             self._rows[state] = _DEAD_ROW
         return state
 
-    def _settle(self, next_classes: int, rival_steps: frozenset[tuple[int, int]], previous: int) -> Carry:
+    def _restriction_from(
+        self, next_classes: int, rival_steps: frozenset[tuple[int, int]], previous: int
+    ) -> FollowRestriction:
         """Rule out at once each next character that makes a rival match, whatever follows it."""
         rivals = []
         for character, nodes in sorted(_by_class((node, mask & next_classes) for node, mask in rival_steps).items()):
             threads = frozenset(nodes)
-            matches = self._outlook(threads, self._patterns.trace[character], True).matches
+            matches = self._closure(threads, self._patterns.lookbehind_class[character], True).matches
             if sum(mask for _, mask, _ in matches) == self._alphabet.everything:
                 next_classes &= ~(1 << character)
             else:
                 rivals.append((character, threads))
-        return Carry(next_classes, tuple(rivals), previous)
+        return FollowRestriction(next_classes, tuple(rivals), previous)
 
     def _spell(self, targets: dict[int, int]) -> list[int]:
+        """From a state for each class of characters to a state for each byte of UTF-8."""
         row = _DEAD_ROW.copy()
         for character, target in targets.items():
             for byte in self._alphabet.ascii[character]:
@@ -173,13 +193,14 @@ class Lexer:
         return self._partial(tuple([resolved[step] for step in partial.following]))
 
     def _new_partial(self, following: tuple[int, ...]) -> int:
+        """Adds a state inside a multi-byte character, where only the 64 continuation bytes can follow."""
         state = self._add(())
         self._rows[state] = [DEAD] * 0x80 + list(following) + [DEAD] * 0x40
         return state
 
-    def _new_carry(self, carry: Carry) -> int:
-        self._carries.append(carry)
-        return len(self._carries) - 1
+    def _new_restriction(self, restriction: FollowRestriction) -> int:
+        self._restrictions.append(restriction)
+        return len(self._restrictions) - 1
 
     def _add(self, emits: tuple[tuple[int, int], ...]) -> int:
         self.emits.append(emits)
@@ -187,6 +208,7 @@ class Lexer:
         return len(self.emits) - 1
 
     def continues(self, state: int) -> bool:
+        """Whether the lexeme can take another byte."""
         return self.row(state) is not _DEAD_ROW
 
 

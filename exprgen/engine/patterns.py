@@ -1,4 +1,7 @@
-"""The terminals' regexes as one NFA whose threads keep the order in which Python's `re` would try them."""
+"""The terminals' regexes as one NFA whose threads keep the order in which Python's `re` would try them.
+
+A thread is a place in a pattern that the text so far may have reached: the number of a node.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,7 +15,15 @@ from exprgen.errors import GrammarError
 
 MAX_PATTERN_NODES = 100_000
 
-_CHARACTER, _CHOICE, _MATCH, _AHEAD, _BEHIND, _ENTER, _LEAVE = range(7)
+# A node is a tuple of its kind and these fields. A set is an index into the alphabet's masks.
+_CHARACTER = 0  # set, next node
+_CHOICE = 1  # the next nodes, in the order in which they are tried
+_MATCH = 2  # terminal
+_AHEAD = 3  # set, whether the next character must be in it, next node
+_BEHIND = 4  # set, whether the last character must be in it, next node
+_ENTER = 5  # loop, next node: begins a round of a loop whose body may match nothing
+_LEAVE = 6  # loop, the node for another round, the node after the loop
+
 _CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
 _UNSUPPORTED = {
     "GROUPREF": "a backreference",
@@ -23,8 +34,11 @@ _UNSUPPORTED = {
 _ANYTHING: Ranges = ((0, CODE_POINTS),)
 
 
-class Outlook(NamedTuple):
-    """What some threads can do at one place. Each entry holds for a mask of the next character's classes."""
+class Closure(NamedTuple):
+    """What some threads can do next, once all their empty moves are made.
+
+    Each entry holds only if the next character's class is in its mask.
+    """
 
     steps: list[tuple[int, int]]  # node after the character, mask
     matches: list[tuple[int, int, int]]  # terminal, mask, how many of the steps are tried before it
@@ -48,8 +62,8 @@ class Patterns:
         self.alphabet = Alphabet(list(self._sets))
         behind = [self.alphabet.masks[node[1]] for node in self._nodes if node[0] == _BEHIND]
         alike: dict[tuple[int, ...], int] = {}
-        # Only a lookbehind can tell what came before, so most classes leave the same trace.
-        self.trace = [
+        # Only a lookbehind can tell what came before. Of the classes that none tells apart, the first stands for all.
+        self.lookbehind_class = [
             alike.setdefault(tuple(mask >> character & 1 for mask in behind), character)
             for character in range(self.alphabet.everything.bit_length())
         ]
@@ -58,10 +72,10 @@ class Patterns:
         """The terminal that a node belongs to."""
         return next(earlier[1] for earlier in self._nodes[node::-1] if earlier[0] == _MATCH)
 
-    def outlook(self, threads: Iterable[int], previous: int, first_match_wins: bool = True) -> Outlook:
+    def closure(self, threads: Iterable[int], previous: int, first_match_wins: bool = True) -> Closure:
         """Follow the threads, best first, up to their next character. `previous` is the class just read."""
         masks, alive = self.alphabet.masks, self.alphabet.everything
-        outlook = Outlook([], [])
+        closure = Closure([], [])
         seen: dict[tuple[int, tuple[int, ...]], int] = {}
         pending: list[tuple[int, int, tuple[int, ...]]] = [(node, alive, ()) for node in reversed([*threads])]
         while pending:
@@ -73,11 +87,11 @@ class Patterns:
             seen[node, empty_loops] = known | mask
             kind, *fields = self._nodes[node]
             if kind == _CHARACTER:
-                outlook.steps.append((fields[1], mask & masks[fields[0]]))
+                closure.steps.append((fields[1], mask & masks[fields[0]]))
             elif kind == _CHOICE:
                 pending += [(option, mask, empty_loops) for option in reversed(fields)]
             elif kind == _MATCH:
-                outlook.matches.append((fields[0], mask, len(outlook.steps)))
+                closure.matches.append((fields[0], mask, len(closure.steps)))
                 if first_match_wins:
                     alive &= ~mask
             elif kind == _AHEAD:
@@ -91,7 +105,7 @@ class Patterns:
                 pending.append((fields[2], mask, empty_loops[:-1]))
             else:
                 pending.append((fields[1], mask, empty_loops))
-        return outlook
+        return closure
 
     def _add(self, *node: int) -> int:
         if len(self._nodes) >= MAX_PATTERN_NODES:
@@ -102,12 +116,12 @@ class Patterns:
     def _test(self, kind: int, ranges: Ranges, *fields: int) -> int:
         return self._add(kind, self._sets.setdefault(ranges, len(self._sets)), *fields)
 
-    def _sequence(self, items: Any, flags: int, then: int) -> int:
+    def _sequence(self, items: sre.SubPattern, flags: int, then: int) -> int:
         for operation, argument in reversed(items):
             then = self._item(operation, argument, flags, then)
         return then
 
-    def _item(self, operation: Any, argument: Any, flags: int, then: int) -> int:
+    def _item(self, operation: int, argument: Any, flags: int, then: int) -> int:
         if operation is sre.SUBPATTERN:
             return self._sequence(argument[3], (flags | argument[1]) & ~argument[2], then)
         if operation is sre.BRANCH:
@@ -123,7 +137,7 @@ class Patterns:
             return self._add(_CHOICE)
         return self._test(_CHARACTER, _characters(operation, argument, flags), then)
 
-    def _repeat(self, least: int, most: int, body: Any, greedy: bool, flags: int, then: int) -> int:
+    def _repeat(self, least: int, most: int, body: sre.SubPattern, greedy: bool, flags: int, then: int) -> int:
         endless, may_be_empty = most is sre.MAXREPEAT, body.getwidth()[0] == 0
         entry = then
         for _ in range(1 if endless else most - least):
@@ -139,7 +153,7 @@ class Patterns:
             entry = self._sequence(body, flags, entry)
         return entry
 
-    def _anchor(self, anchor: Any, flags: int, then: int) -> int:
+    def _anchor(self, anchor: int, flags: int, then: int) -> int:
         if anchor in (sre.AT_BOUNDARY, sre.AT_NON_BOUNDARY):
             word, differ = matched_by(r"\w", flags & re.ASCII), anchor is sre.AT_BOUNDARY
             sides = [self._test(_BEHIND, word, side, self._test(_AHEAD, word, side != differ, then)) for side in (0, 1)]
@@ -154,7 +168,7 @@ class Patterns:
 _parse = lru_cache(maxsize=1024)(sre.parse)
 
 
-def _one_character(items: Any, flags: int) -> Ranges:
+def _one_character(items: sre.SubPattern, flags: int) -> Ranges:
     if items.getwidth() != (1, 1) or len(items) != 1:
         raise _UnsupportedError("a lookahead or lookbehind that is not one character")
     operation, argument = items[0]
@@ -165,7 +179,7 @@ def _one_character(items: Any, flags: int) -> Ranges:
     return _characters(operation, argument, flags)
 
 
-def _characters(operation: Any, argument: Any, flags: int) -> Ranges:
+def _characters(operation: int, argument: Any, flags: int) -> Ranges:
     if operation is sre.LITERAL and not flags & re.IGNORECASE:
         return ((argument, argument + 1),)
     if operation is sre.ANY:

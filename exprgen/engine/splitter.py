@@ -17,8 +17,10 @@ _FEW = 48  # below this many suffixes, plain Python beats NumPy's cost for each 
 
 
 class Lexeme(NamedTuple):
+    """A lexeme that has just ended, with all that matters for the text after it."""
+
     terminal: int
-    carry: int
+    restriction: int  # the number of its `FollowRestriction`
     rest: Suffixes  # WHOLE if the lexeme ends where a token does
 
 
@@ -31,8 +33,8 @@ class Group:
 
 
 class Split(NamedTuple):
-    groups: list[Group]
-    crossings: list[Lexeme]
+    groups: list[Group]  # the tokens that end within the present lexeme
+    crossings: list[Lexeme]  # the ways in which it can end inside a token
 
 
 class Splitter:
@@ -41,16 +43,18 @@ class Splitter:
     def __init__(self, lexer: Lexer, vocabulary: Vocabulary) -> None:
         self._lexer, self._vocabulary = lexer, vocabulary
         self._symbols = vocabulary.symbols.data
+        # [state, byte]: the next state. [restriction, symbol]: whether it may follow. [state, symbol]: whether a token
+        # or a lexeme can end before it.
         self._next = np.array([lexer.row(state) for state in range(len(lexer.emits))], dtype=np.int32)
-        carries = {carry for emits in lexer.emits for _, carry in emits}
-        self._may_follow = np.zeros((max(carries, default=0) + 1, TOKEN_END + 1), dtype=bool)
-        for carry in carries:
-            self._may_follow[carry, lexer.first_bytes(carry)] = True
+        restrictions = {restriction for emits in lexer.emits for _, restriction in emits}
+        self._may_follow = np.zeros((max(restrictions, default=0) + 1, TOKEN_END + 1), dtype=bool)
+        for restriction in restrictions:
+            self._may_follow[restriction, lexer.first_bytes(restriction)] = True
         self._stops = np.zeros((len(self._next) + 1, TOKEN_END + 1), dtype=bool)
         self._stops[:-1, TOKEN_END] = True
         for state, emits in enumerate(lexer.emits):
-            for _, carry in emits:
-                self._stops[state] |= self._may_follow[carry]
+            for _, restriction in emits:
+                self._stops[state] |= self._may_follow[restriction]
         self._whole = vocabulary.spelt_with((self._next != DEAD).any(axis=0))
         self._splits: dict[tuple[Suffixes, int], Split] = {}
         self._shared: dict[Suffixes, Suffixes] = {}
@@ -104,6 +108,7 @@ class Splitter:
         return stops
 
     def _sort(self, stops: dict[int, list]) -> Split:
+        """Parts the stops into the ends of tokens and the ends of lexemes."""
         groups = []
         rests: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)
         for state, parts in stops.items():
@@ -114,11 +119,11 @@ class Splitter:
                 groups.append(Group(state, tokens))
                 self.cached_bytes += tokens.nbytes + 200
             if len(tokens) < len(places):
-                for terminal, carry in self._lexer.emits[state]:
-                    rests[terminal, carry].append(places[self._may_follow[carry].take(following)])
+                for terminal, restriction in self._lexer.emits[state]:
+                    rests[terminal, restriction].append(places[self._may_follow[restriction].take(following)])
         crossings = []
-        for (terminal, carry), parts in rests.items():
+        for (terminal, restriction), parts in rests.items():
             if rest := np.sort(np.concatenate(parts)).tobytes():
                 self.cached_bytes += 0 if rest in self._shared else len(rest)
-                crossings.append(Lexeme(terminal, carry, self._shared.setdefault(rest, rest)))
+                crossings.append(Lexeme(terminal, restriction, self._shared.setdefault(rest, rest)))
         return Split(groups, crossings)

@@ -16,6 +16,8 @@ class Stack:
 
 
 class Stacks:
+    """A `Parser`. Equal stacks are the same object, so they compare and hash in constant time."""
+
     def __init__(self, grammar: Grammar, lexer: Lexer) -> None:
         self._grammar, self._scanner_of = grammar, lexer.scanner_of
         self.bottom = Stack(None, grammar.start_state, lexer.scanner_of[grammar.start_state])
@@ -39,12 +41,12 @@ class Stacks:
             if not isinstance(action, Reduce):
                 result = None if action is None else self._push(stack, action)
                 break
-            if action.symbol == len(self._grammar.symbols) - 1:
+            if action.nonterminal == len(self._grammar.nonterminals) - 1:
                 result = self.bottom
                 break
             for _ in range(action.length):
                 stack = stack.below  # type: ignore[assignment]
-            stack = self._push(stack, self._grammar.gotos[stack.state][action.symbol])
+            stack = self._push(stack, self._grammar.gotos[stack.state][action.nonterminal])
             growth += 1 - action.length
         for key in passed:
             self._fed[key] = result

@@ -1,191 +1,164 @@
 """What it costs to get each parser state off the stack again, whatever lies beneath it.
 
-Lexer and LALR table together are a pushdown system, and these are its procedure summaries. Because they follow the real
-table and the real lexer, a rule that a conflict or an overlap of terminals has made unusable simply never appears.
+Think of pushing a state as calling a procedure. It returns when a reduction pops that state, and what it returns is
+the reduction, which may have more states to pop. For each procedure we find the reductions that can *arrive* while its
+state is on top, each with the least cost of the text that leads there. Each such arrival is a *summary edge*. Those
+that pop the state are its summary. docs/engine.md traces an example.
+
+The summaries follow the real table and the real lexer, so a rule that a conflict or an overlap of terminals has made
+unusable simply never appears.
 """
 
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import count
 
-from exprgen.engine.grammar import IGNORED, Grammar, Reduce
+from exprgen.engine.grammar import Grammar, Reduce
+from exprgen.engine.lexeme_costs import Costs, LexemeCosts, Moves
 from exprgen.engine.lexer import Lexer
-from exprgen.engine.splitter import WHOLE, Lexeme, Suffixes
-
-# Lexemes are numbered. An exit is a reduction under way, packed into one integer: the lookahead lexeme, the symbol, and
-# in the lowest place the number of states still to pop. So `exit - 1` is the same exit one state further down.
-Costs = dict[int, float]
-# From some suffixes and a lexer state: the states in which a token ends, with the cost of getting there, and the
-# lexemes that end inside a token.
-Moves = Callable[[Suffixes, int], tuple[Iterable[tuple[int, float]], Iterable[Lexeme]]]
+from exprgen.engine.splitter import WHOLE, Suffixes
 
 
 class TooLargeError(Exception):
-    """Carries the name of the rule that was being worked on."""
+    """Holds the name of the rule that was being worked on."""
 
 
 @dataclass(eq=False, slots=True)
-class _Frame:
+class Reduction:
+    """A reduction under way. Equal ones are the same object."""
+
+    lookahead: int  # the lexeme that set it off: written and paid for, but not yet shifted
+    nonterminal: int
+    after_pop: "Reduction | None"  # the same with one state fewer to pop; None if none is left, and the goto is next
+
+
+ReductionCosts = dict[Reduction, float]
+
+
+@dataclass(eq=False, slots=True)
+class _Procedure:
+    """A parser state, from the moment that it is pushed in one particular way. Its costs count from that moment."""
+
     state: int
-    number: int
-    received: Costs = field(default_factory=dict)  # exits that have come down to this state
-    exits: Costs = field(default_factory=dict)  # those that go on below it
-    callers: dict["_Frame", float] = field(default_factory=dict)
+    arrivals: ReductionCosts = field(default_factory=dict)  # the reductions that can find this state on top
+    returns: ReductionCosts = field(default_factory=dict)  # the summary: those that pop it, as they are afterwards
+    callers: dict["_Procedure", float] = field(default_factory=dict)  # with the cost from their start to the call
+
+
+_Step = _Procedure | Reduction | None  # what the parser does next: push a state, reduce, or refuse
 
 
 class Summaries:
-    def __init__(self, grammar: Grammar, lexer: Lexer, moves: Moves, max_facts: int) -> None:
-        self._grammar, self._lexer, self._moves = grammar, lexer, moves
-        self.lexemes: list[Lexeme] = []
-        self._number, self._reach = cache(self._new_lexeme), cache(self._search)
-        self.next_lexemes = cache(self._skip_ignored)
-        self.radix = 1 + max(
-            action.length for row in grammar.actions for action in row.values() if isinstance(action, Reduce)
-        )
-        self._frames: list[_Frame] = []
-        self._frame_of: dict[tuple, _Frame] = {}
-        self._unopened: list[tuple[_Frame, Costs]] = []
-        self._queue: list[tuple[float, int, int]] = []
-        self._after_shift(grammar.start_state, lexer.first_carry, WHOLE)
-        self.facts = self._saturate(max_facts)
-        self.received: dict[int, dict[int, None]] = defaultdict(dict)
-        for frame in self._frames:
-            self.received[frame.state].update(dict.fromkeys(frame.received))
-            frame.received, frame.callers = {}, {}
+    def __init__(self, grammar: Grammar, lexer: Lexer, moves: Moves, max_edges: int) -> None:
+        self._grammar, self._lexer = grammar, lexer
+        self.lexeme_costs = LexemeCosts(lexer, moves)
+        self._lexemes = self.lexeme_costs.lexemes
+        self._reductions: dict[tuple[int, int], list[Reduction]] = {}  # each list goes by the states left to pop
+        self._procedures: dict[tuple, _Procedure] = {}
+        self._unopened: list[tuple[_Procedure, Costs]] = []  # each with the lexemes that it can meet first
+        self._queue: list[tuple[float, int, _Procedure, Reduction]] = []
+        self._tie_breaker = count()
+        self._after_shift(grammar.start_state, lexer.first_restriction, WHOLE)
+        self.edges = self._saturate(max_edges)
+        self.arrivals: dict[int, dict[Reduction, None]] = defaultdict(dict)  # by state, however it was pushed
+        for procedure in self._procedures.values():
+            self.arrivals[procedure.state].update(dict.fromkeys(procedure.arrivals))
+            procedure.arrivals, procedure.callers = {}, {}
 
-    def lexemes_from(self, state: int, rest: Suffixes = WHOLE) -> Costs:
-        """The cost of each way to end the lexeme that is being read."""
-        ends, crossings = self._moves(rest, state)
-        costs = self._ending_here(state if rest == WHOLE else None, crossings, rest == WHOLE)
-        for following, cost in ends:
-            _lower(costs, self._reach(following), cost)
-        return costs
+    def on_lexeme(self, state: int, lexeme: int) -> ReductionCosts:
+        """The reductions that next find `state` on top, after the parser has met `lexeme` there."""
+        return _outcomes(self._meet(state, lexeme))
 
-    def on_lexeme(self, state: int, lexeme: int) -> Costs:
-        """The exits that come down to `state` when the parser meets `lexeme` there."""
-        step = self._meet(state, lexeme)
-        return step.exits if isinstance(step, _Frame) else {} if step is None else {step: 0}
+    def on_goto(self, state: int, reduction: Reduction) -> ReductionCosts:
+        """The reductions that next find `state` on top, after this one has pushed its nonterminal there."""
+        return _outcomes(self._goto(state, reduction))
 
-    def on_reduced(self, state: int, exit: int) -> Costs:
-        """The exits that come down to `state` after `exit`, which has nothing left to pop, pushes its symbol there."""
-        step = self._push(state, exit)
-        return step.exits if isinstance(step, _Frame) else {} if step is None else {step: 0}
+    def _saturate(self, max_edges: int) -> int:
+        """Finds every summary edge, cheapest first as in Dijkstra's algorithm, and returns their number.
 
-    def _meet(self, state: int, lexeme: int) -> _Frame | int | None:
-        terminal, carry, rest = self.lexemes[lexeme]
-        action = self._grammar.actions[state].get(terminal)
-        if isinstance(action, Reduce):
-            return (lexeme * len(self._grammar.symbols) + action.symbol) * self.radix + action.length
-        return None if action is None else self._after_shift(action, carry, rest)
-
-    def _push(self, state: int, exit: int) -> _Frame | int | None:
-        lexeme, symbol = divmod(exit // self.radix, len(self._grammar.symbols))
-        pushed = self._grammar.gotos[state][symbol]
-        action = self._grammar.actions[pushed].get(self.lexemes[lexeme].terminal)
-        if action is None:
-            return None
-        if isinstance(action, Reduce) and action.length:
-            return exit + (action.symbol - symbol) * self.radix + action.length - 1
-        return self._frame_of.get((pushed, lexeme)) or self._open((pushed, lexeme), {lexeme: 0})
-
-    def _after_shift(self, state: int, carry: int, rest: Suffixes) -> _Frame:
-        key = (state, carry, rest)
-        return self._frame_of.get(key) or self._open(key, self.next_lexemes(self._lexer.scanner_of[state], carry, rest))
-
-    def _open(self, key: tuple, lexemes: Costs) -> _Frame:
-        frame = self._frame_of[key] = _Frame(key[0], len(self._frames))
-        self._frames.append(frame)
-        self._unopened.append((frame, lexemes))
-        return frame
-
-    def _saturate(self, max_facts: int) -> int:
-        facts = 0
+        A cost is final when it leaves the queue. Suppose that there were a cheaper way to the same arrival. No cost is
+        negative, so each arrival on that way, here or in a procedure that it calls, would be cheaper too. The first of
+        them that is not yet done follows from ones that are, so it would be in the queue, and would have left it
+        earlier. For that, every procedure that has been called must be open, so opening comes before the queue.
+        """
+        edges = 0
         while self._queue or self._unopened:
             if self._unopened:
-                frame, lexemes = self._unopened.pop()
+                procedure, lexemes = self._unopened.pop()
                 for lexeme, cost in lexemes.items():
-                    self._take(frame, self._meet(frame.state, lexeme), cost)
+                    self._take(procedure, self._meet(procedure.state, lexeme), cost)
                 continue
-            cost, number, exit = heapq.heappop(self._queue)
-            frame = self._frames[number]
-            if cost > frame.received[exit]:
+            cost, _, procedure, reduction = heapq.heappop(self._queue)
+            if cost > procedure.arrivals[reduction]:  # a cheaper way was queued after this one
                 continue
-            facts += 1
-            if facts > max_facts:
-                raise TooLargeError(self._grammar.symbols[exit // self.radix % len(self._grammar.symbols)])
-            if exit % self.radix == 0:
-                self._take(frame, self._push(frame.state, exit), cost)
+            edges += 1
+            if edges > max_edges:
+                raise TooLargeError(self._grammar.nonterminals[reduction.nonterminal])
+            returned = reduction.after_pop
+            if returned is None:
+                self._take(procedure, self._goto(procedure.state, reduction), cost)
                 continue
-            exit -= 1
-            frame.exits[exit] = cost
-            for caller, before in frame.callers.items():
-                if before + cost < caller.received.get(exit, math.inf):
-                    self._receive(caller, exit, before + cost)
-        return facts
+            procedure.returns[returned] = cost
+            for caller, before in procedure.callers.items():
+                if before + cost < caller.arrivals.get(returned, math.inf):
+                    self._arrive(caller, returned, before + cost)
+        return edges
 
-    def _take(self, frame: _Frame, step: _Frame | int | None, cost: float) -> None:
-        if isinstance(step, int):
-            if cost < frame.received.get(step, math.inf):
-                self._receive(frame, step, cost)
-        elif step is not None and cost < step.callers.get(frame, math.inf):
-            step.callers[frame] = cost
-            received = frame.received.get
-            for exit, further in step.exits.items():
-                if cost + further < received(exit, math.inf):
-                    self._receive(frame, exit, cost + further)
+    def _take(self, procedure: _Procedure, step: _Step, cost: float) -> None:
+        """Notes that `procedure` can come to `step` at this cost."""
+        if isinstance(step, Reduction):
+            if cost < procedure.arrivals.get(step, math.inf):
+                self._arrive(procedure, step, cost)
+        elif step is not None and cost < step.callers.get(procedure, math.inf):
+            step.callers[procedure] = cost  # for the returns that are found later
+            known = procedure.arrivals.get
+            for returned, further in step.returns.items():
+                if cost + further < known(returned, math.inf):
+                    self._arrive(procedure, returned, cost + further)
 
-    def _receive(self, frame: _Frame, exit: int, cost: float) -> None:
-        frame.received[exit] = cost
-        heapq.heappush(self._queue, (cost, frame.number, exit))
+    def _arrive(self, procedure: _Procedure, reduction: Reduction, cost: float) -> None:
+        procedure.arrivals[reduction] = cost
+        heapq.heappush(self._queue, (cost, next(self._tie_breaker), procedure, reduction))
 
-    def _skip_ignored(self, scanner: int, carry: int, rest: Suffixes) -> Costs:
-        """The cost of each lexeme that the parser can get next."""
-        costs: Costs = {}
-        queue: list[tuple[float, int, Suffixes]] = [(0, carry, rest)]
-        seen = set()
-        while queue:
-            before, carry, rest = heapq.heappop(queue)
-            if (carry, rest) not in seen:
-                seen.add((carry, rest))
-                for lexeme, cost in self.lexemes_from(self._lexer.start(scanner, carry), rest).items():
-                    if self.lexemes[lexeme].terminal == IGNORED:
-                        heapq.heappush(queue, (before + cost, *self.lexemes[lexeme][1:]))
-                    elif before + cost < costs.get(lexeme, math.inf):
-                        costs[lexeme] = before + cost
-        return costs
+    def _meet(self, state: int, lexeme: int) -> _Step:
+        terminal, restriction, rest = self._lexemes[lexeme]
+        action = self._grammar.actions[state].get(terminal)
+        if isinstance(action, Reduce):
+            return self._reduction(lexeme, action.nonterminal, action.length)
+        return None if action is None else self._after_shift(action, restriction, rest)
 
-    def _search(self, origin: int) -> Costs:
-        costs: Costs = {}
-        queue: list[tuple[float, int]] = [(0, origin)]
-        best: Costs = {origin: 0}
-        while queue:
-            before, state = heapq.heappop(queue)
-            if before == best[state]:
-                ends, crossings = self._moves(WHOLE, state)
-                _lower(costs, self._ending_here(state, crossings, True), before)
-                for following, cost in ends:
-                    if before + cost < best.get(following, math.inf):
-                        best[following] = before + cost
-                        heapq.heappush(queue, (before + cost, following))
-        return costs
+    def _goto(self, state: int, reduction: Reduction) -> _Step:
+        pushed, lookahead = self._grammar.gotos[state][reduction.nonterminal], reduction.lookahead
+        action = self._grammar.actions[pushed].get(self._lexemes[lookahead].terminal)
+        if action is None:
+            return None
+        if isinstance(action, Reduce) and action.length:  # the pushed state is popped at once, and needs no procedure
+            return self._reduction(lookahead, action.nonterminal, action.length - 1)
+        return self._procedures.get((pushed, lookahead)) or self._call((pushed, lookahead), {lookahead: 0})
 
-    def _ending_here(self, state: int | None, crossings: Iterable[Lexeme], takes_a_token: bool) -> Costs:
-        costs: Costs = {self._number(lexeme): int(takes_a_token) for lexeme in crossings}
-        if state is not None:
-            costs.update(
-                {self._number(Lexeme(terminal, carry, WHOLE)): 0 for terminal, carry in self._lexer.emits[state]}
-            )
-        return costs
+    def _after_shift(self, state: int, restriction: int, rest: Suffixes) -> _Procedure:
+        key = (state, restriction, rest)
+        return self._procedures.get(key) or self._call(
+            key, self.lexeme_costs.of_next(self._lexer.scanner_of[state], restriction, rest)
+        )
 
-    def _new_lexeme(self, lexeme: Lexeme) -> int:
-        self.lexemes.append(lexeme)
-        return len(self.lexemes) - 1
+    def _call(self, key: tuple, first_lexemes: Costs) -> _Procedure:
+        procedure = self._procedures[key] = _Procedure(key[0])
+        self._unopened.append((procedure, first_lexemes))
+        return procedure
+
+    def _reduction(self, lookahead: int, nonterminal: int, pops: int) -> Reduction:
+        chain = self._reductions.get((lookahead, nonterminal))
+        if chain is None:
+            chain = self._reductions[lookahead, nonterminal] = [Reduction(lookahead, nonterminal, None)]
+        while len(chain) <= pops:
+            chain.append(Reduction(lookahead, nonterminal, chain[-1]))
+        return chain[pops]
 
 
-def _lower(costs: Costs, others: Costs, extra: float) -> None:
-    for key, cost in others.items():
-        if cost + extra < costs.get(key, math.inf):
-            costs[key] = cost + extra
+def _outcomes(step: _Step) -> ReductionCosts:
+    if isinstance(step, _Procedure):
+        return step.returns
+    return {} if step is None else {step: 0}

@@ -1,18 +1,12 @@
-"""The bytes of each token."""
+"""The bytes of each token, laid out for the splitter."""
 
-import threading
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from exprgen.engine.pieces import decode, read_pieces
-from exprgen.errors import ExprgenError, ModelError, one_line
+from exprgen.errors import ModelError
 
 TOKEN_END = 256
-
-_SAMPLED_TOKENS = 64
 
 
 class Vocabulary:
@@ -53,44 +47,3 @@ class Vocabulary:
     def text(self, tokens: Iterable[int], skip: int = 0) -> str:
         """Exactly what the grammar read; `decode` may drop a leading space."""
         return b"".join([self.pieces[token] for token in tokens])[skip:].decode()
-
-
-class _Reading(NamedTuple):
-    fingerprint: tuple
-    pieces: list[bytes]
-    by_eos: dict[tuple[int, ...], Vocabulary]
-
-
-_readings: WeakKeyDictionary[Any, _Reading] = WeakKeyDictionary()
-_lock = threading.Lock()
-
-
-def vocabulary_of(tokenizer: Any, eos_token_id: int | Iterable[int] | None = None) -> Vocabulary:
-    """The same object for as long as the tokenizer decodes in the same way."""
-    given: Any = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
-    eos = () if given is None else tuple(map(int, np.atleast_1d(given)))
-    with _lock:
-        try:
-            reading = _current_reading(tokenizer)
-        except ExprgenError:
-            raise
-        except Exception as error:  # each kind of tokenizer fails in its own way
-            raise ModelError(f"cannot tell the bytes of this tokenizer's tokens: {one_line(error)}") from error
-        if eos not in reading.by_eos:
-            reading.by_eos[eos] = Vocabulary(reading.pieces, eos)
-        return reading.by_eos[eos]
-
-
-def _current_reading(tokenizer: Any) -> _Reading:
-    added = tokenizer.added_tokens_decoder
-    if not isinstance(added, dict):  # MistralCommonBackend has none, and a method in their place
-        added = {}
-    special = {*tokenizer.all_special_ids, tokenizer.unk_token_id, *(token for token in added if added[token].special)}
-    # A tokenizer can be changed in place, and reading it whole each time would take too long.
-    size = tokenizer.vocab_size
-    sample = [*range(0, size, size // _SAMPLED_TOKENS + 1), *added]
-    decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
-    fingerprint = (size, special, sample, decode(tokenizer, sample), repr(decoder))
-    if tokenizer not in _readings or _readings[tokenizer].fingerprint != fingerprint:
-        _readings[tokenizer] = _Reading(fingerprint, read_pieces(tokenizer, special, added), {})
-    return _readings[tokenizer]

@@ -1,1 +1,1 @@
-"""Expression trees, tasks, notations and envelopes. Nothing here imports torch."""
+"""Expressions: their operators, parsing, evaluation and export. No torch."""

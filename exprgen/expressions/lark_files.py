@@ -6,18 +6,9 @@ from typing import Any
 
 from lark import Lark
 
-from exprgen.errors import SettingError
-
-NOTATIONS = ("infix", "prefix")
-
 _PACKAGE = Path(str(files("exprgen")))
 # A checkout made without symbolic links has the folder only at its top level.
 GRAMMARS = _PACKAGE / "grammars" if (_PACKAGE / "grammars").is_dir() else _PACKAGE.parent / "grammars"
-
-
-def check_notation(notation: str) -> None:
-    if notation not in NOTATIONS:
-        raise SettingError(f"unknown notation {notation!r}; choose {' or '.join(NOTATIONS)}")
 
 
 def open_grammar(name: str, notation: str = "infix", **options: Any) -> Lark:

@@ -11,8 +11,8 @@ class Operator(NamedTuple):
     precedence: int
     numpy: str
     sympy: str  # a function of sympy, or for the arithmetic operators one of Python's operator module
-    rule: str = "call"  # its alias in the grammars
-    aliases: tuple[str, ...] = ()
+    grammar_alias: str = "call"  # what the files in grammars/ call its rule
+    aliases: tuple[str, ...] = ()  # other spellings
 
     @property
     def listed_as(self) -> str:
@@ -42,5 +42,7 @@ OPERATORS = {
 LISTABLE = tuple(sorted({operator.listed_as for operator in OPERATORS.values()}))
 FUNCTIONS = frozenset(name for name, operator in OPERATORS.items() if operator.precedence == ATOM)
 BINARY = frozenset(name for name, operator in OPERATORS.items() if operator.arity == 2)
-BY_RULE = {operator.rule: operator for operator in OPERATORS.values() if operator.rule != "call"}
+BY_GRAMMAR_ALIAS = {
+    operator.grammar_alias: operator for operator in OPERATORS.values() if operator.grammar_alias != "call"
+}
 BY_SPELLING = {spelling: operator for operator in OPERATORS.values() for spelling in (operator.name, *operator.aliases)}

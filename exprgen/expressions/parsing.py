@@ -8,9 +8,11 @@ from functools import cache, lru_cache, partial
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from exprgen.errors import ExpressionError
-from exprgen.expressions.lark_files import check_notation, open_grammar, unqualified
-from exprgen.expressions.operators import BY_RULE, BY_SPELLING, FUNCTIONS
-from exprgen.expressions.tree import CONSTANT, OPERATOR_NODES, Expr, Node, constant_name
+from exprgen.expressions.expr import Expr
+from exprgen.expressions.lark_files import open_grammar, unqualified
+from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node, constant_name
+from exprgen.expressions.notations import check_notation
+from exprgen.expressions.operators import BY_GRAMMAR_ALIAS, BY_SPELLING, FUNCTIONS
 
 MAX_FORMULA_LENGTH = 20_000
 
@@ -89,8 +91,8 @@ class _Builder:
 
     def __getattr__(self, alias: str) -> Callable[[list], _Nodes]:
         name = unqualified(alias)
-        if name in BY_RULE:
-            return partial(_operate, (OPERATOR_NODES[BY_RULE[name].name],))
+        if name in BY_GRAMMAR_ALIAS:
+            return partial(_operate, (OPERATOR_NODES[BY_GRAMMAR_ALIAS[name].name],))
         if name in _CALLBACKS:
             return _CALLBACKS[name]
         raise AttributeError(alias)

@@ -2,13 +2,14 @@
 
 import math
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 import sympy
 
 from exprgen.errors import ExpressionError
+from exprgen.expressions.nodes import Node, fold
 from exprgen.expressions.operators import ATOM, OPERATORS, PRODUCT, SUM
-from exprgen.expressions.tree import Expr, Node
 
 MAX_SYMPY_DEPTH = 60  # SymPy recurses several frames deep for each level
 _MAX_EXACT_EXPONENT = 1000
@@ -16,14 +17,15 @@ _MAX_EXACT_EXPONENT = 1000
 _Term = tuple[sympy.Expr, float | None]  # with its value, when it holds no symbol
 
 
-def to_sympy(expr: Expr) -> sympy.Expr:
-    depth = expr.fold(lambda _: (1, ATOM), _nest)[0]
+def to_sympy(nodes: Sequence[Node]) -> sympy.Expr:
+    depth = fold(nodes, lambda _: (1, ATOM), _nest)[0]
     if depth > MAX_SYMPY_DEPTH:
         raise ExpressionError(f"the expression is nested {depth} deep; export to SymPy stops at {MAX_SYMPY_DEPTH}")
-    stem = "C"
-    while any(f"{stem}_{index + 1}" in expr.variables for index in range(expr.constant_count)):
+    variables = {node.name for node in nodes if node.kind == "variable"}
+    constant_count, stem = sum(node.kind == "constant" for node in nodes), "C"
+    while any(f"{stem}_{index + 1}" in variables for index in range(constant_count)):
         stem += "C"
-    constants = [sympy.Symbol(f"{stem}_{index + 1}") for index in range(expr.constant_count)]
+    constants = [sympy.Symbol(f"{stem}_{index + 1}") for index in range(constant_count)]
 
     def leaf(node: Node) -> _Term:
         if node.kind != "number":
@@ -33,7 +35,7 @@ def to_sympy(expr: Expr) -> sympy.Expr:
         return (sympy.Integer(int(node.name)) if node.name.isdigit() else sympy.Float(node.value)), node.value
 
     with np.errstate(all="ignore"):
-        return expr.fold(leaf, _apply)[0]
+        return fold(nodes, leaf, _apply)[0]
 
 
 def _nest(name: str, *operands: tuple[int, int]) -> tuple[int, int]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from exprgen.errors import DataError, ExprgenError
+from exprgen.expressions.expr import Expr
 from exprgen.expressions.parsing import parse
-from exprgen.expressions.task import Task
-from exprgen.expressions.tree import Expr
 from exprgen.files.delimited import Sought
 from exprgen.files.rows import TableRow, find_column, folded, open_text
 from exprgen.files.tables import DELIMITED, JSON_LINES, UNNAMED_INDEX, WORKBOOKS, is_hub_id, parse_json, read_table
+from exprgen.tasks.task import Task
 
 FORMULA_COLUMNS = ("formula", "expression", "expr", "equation", "eq")
 

@@ -3,61 +3,32 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from exprgen.engine.automaton import Automaton, Mask
-from exprgen.errors import ModelError, SettingError, require_count
+from exprgen.engine.guide import Mask
+from exprgen.errors import ModelError
+from exprgen.sampling.settings import Settings
 
 
-class Request(NamedTuple):
-    prompt: list[int]
-    automaton: Automaton
-
-
-class Draw(NamedTuple):
-    tokens: tuple[int, ...]
-    logprob: float
-    closed: bool = False
-
-
-@dataclass(frozen=True)
-class Settings:
-    temperature: float = 1.0
-    top_k: int | None = None
-    top_p: float | None = None
-    max_new_tokens: int = 128
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.temperature, Real) or not 0 < self.temperature < math.inf:
-            raise SettingError(
-                f"temperature must be above 0, not {self.temperature!r}; for greedy decoding set top_k to 1"
-            )
-        if self.top_k is not None:
-            require_count("top_k", self.top_k, 0)
-        if self.top_p is not None and not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
-            raise SettingError(f"top_p must be above 0 and at most 1, not {self.top_p!r}")
-
-    def log_probs(
-        self, logits: torch.Tensor, allowed: torch.Tensor, spared: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        """`spared` tokens survive top-k and top-p: rounding must not cut off a token that was really drawn."""
-        scores = logits.double().masked_fill(~allowed, -math.inf)
-        scores = (scores - scores.detach().amax(1, keepdim=True)) / self.temperature
-        if self.top_k or (self.top_p or 1) < 1:
-            ranked, order = scores.detach().sort(1, descending=True)
-            if self.top_k and self.top_k < ranked.shape[1]:
-                ranked = ranked.masked_fill(ranked < ranked[:, self.top_k - 1, None], -math.inf)
-            cut = ranked.isneginf()
-            if (self.top_p or 1) < 1:
-                shares = ranked.softmax(1)
-                cut |= shares.cumsum(1) - shares >= self.top_p  # type: ignore[operator]
-            cut = cut.scatter(1, order, cut)
-            scores = scores.masked_fill(cut if spared is None else cut & ~spared, -math.inf)
-        return scores.log_softmax(1)
+def warped_log_probs(
+    settings: Settings, logits: torch.Tensor, allowed: torch.Tensor, spared: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`spared` tokens survive top-k and top-p: rounding must not cut off a token that was really drawn."""
+    scores = logits.double().masked_fill(~allowed, -math.inf)
+    scores = (scores - scores.detach().amax(1, keepdim=True)) / settings.temperature
+    if settings.top_k or (settings.top_p or 1) < 1:
+        ranked, order = scores.detach().sort(1, descending=True)
+        if settings.top_k and settings.top_k < ranked.shape[1]:
+            ranked = ranked.masked_fill(ranked < ranked[:, settings.top_k - 1, None], -math.inf)
+        cut = ranked.isneginf()
+        if (settings.top_p or 1) < 1:
+            shares = ranked.softmax(1)
+            cut |= shares.cumsum(1) - shares >= settings.top_p  # type: ignore[operator]
+        cut = cut.scatter(1, order, cut)
+        scores = scores.masked_fill(cut if spared is None else cut & ~spared, -math.inf)
+    return scores.log_softmax(1)
 
 
 @dataclass(slots=True)
@@ -83,10 +54,10 @@ def weigh(
     narrowed = [row for row, mask in enumerate(masks) if mask.content != grammar_masks[row].content]
     tokens, allowed = tabulate(masks + [grammar_masks[row] for row in narrowed])
     logits, flags = logits_of(tokens), torch.from_numpy(allowed)
-    log_probs = settings.log_probs(logits, flags[: len(masks)]).numpy()
+    log_probs = warped_log_probs(settings, logits, flags[: len(masks)]).numpy()
     log_own = np.zeros(log_probs.shape)
     if narrowed:
-        unbudgeted = settings.log_probs(logits[narrowed], flags[len(masks) :]).numpy()
+        unbudgeted = warped_log_probs(settings, logits[narrowed], flags[len(masks) :]).numpy()
         with np.errstate(invalid="ignore"):  # a token that neither mask allows gives NaN, which fmin skips
             log_own[narrowed] = np.fmin(unbudgeted - log_probs[narrowed], 0)
     return Choices(tokens, log_probs, log_own)

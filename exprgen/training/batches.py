@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from exprgen.automata import task_automaton
-from exprgen.engine.vocabulary import vocabulary_of
-from exprgen.expressions.corpus import Row
-from exprgen.expressions.envelopes import Format
-from exprgen.packing import pack
+from exprgen.models.interfaces import Tokenizer
+from exprgen.models.packing import pack
+from exprgen.models.vocabularies import vocabulary_of
+from exprgen.tasks.automata import task_automaton
+from exprgen.tasks.corpus import Row
+from exprgen.tasks.envelopes import Format
 from exprgen.training.settings import TrainSettings
 
 _NO_BUDGET = 2**31
@@ -19,7 +19,7 @@ _NO_BUDGET = 2**31
 
 @dataclass
 class Collator:
-    tokenizer: Any
+    tokenizer: Tokenizer
     settings: TrainSettings
     share_prefixes: bool
 

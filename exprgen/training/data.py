@@ -10,10 +10,11 @@ from itertools import islice
 from tqdm import tqdm
 
 from exprgen.errors import DataError, ExprgenError
-from exprgen.expressions.corpus import Row, corpus, is_held_out, widened_task
-from exprgen.expressions.task import MODEL_VARIABLE, Task
-from exprgen.expressions.tree import CONSTANT, Expr, Node
+from exprgen.expressions.expr import Expr
+from exprgen.expressions.nodes import CONSTANT, Node
 from exprgen.files.formulas import Entry, read_formulas
+from exprgen.tasks.corpus import Row, corpus, is_held_out, widened_task
+from exprgen.tasks.task import MODEL_VARIABLE, Task
 from exprgen.training.settings import TrainSettings
 
 DEFAULT_CORPUS_ROWS = 4000

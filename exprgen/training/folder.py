@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from exprgen.errors import DataError
-from exprgen.record import RECORD_NAME
+from exprgen.models.manifest import MANIFEST_NAME
 from exprgen.training.settings import TrainSettings
 
-ADAPTER_FILES = {RECORD_NAME, "adapter_config.json", "adapter_model.safetensors"}
+ADAPTER_FILES = {MANIFEST_NAME, "adapter_config.json", "adapter_model.safetensors"}
 
 _SETTINGS_NAME = "run.json"
 _WHOLE_MARK = "whole"
@@ -44,7 +44,7 @@ class RunFolder(TrainerCallback):
         whole = [mark.parent for mark in self.work.glob(f"checkpoint-*/{_WHOLE_MARK}")]
         return str(max(whole, key=lambda folder: int(folder.name.partition("-")[2]))) if whole else None
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         # A kill can land in the middle of a checkpoint.
         if state.is_world_process_zero:
             (self.work / f"checkpoint-{state.global_step}" / _WHOLE_MARK).touch()
@@ -63,7 +63,7 @@ class RunFolder(TrainerCallback):
     def _check_replaceable(self) -> None:
         out = self.out
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            if not (out / RECORD_NAME).exists():
+            if not (out / MANIFEST_NAME).exists():
                 raise DataError(f"{out} exists and holds no exprgen adapter; choose another --out")
             if not self.overwrite:
                 raise DataError(f"{out} holds a finished adapter; pass --overwrite or choose another --out")

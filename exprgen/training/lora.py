@@ -7,10 +7,11 @@ from peft import LoraConfig, get_peft_model
 from transformers.pytorch_utils import Conv1D
 
 from exprgen.errors import ModelError, one_line
+from exprgen.models.interfaces import Model
 from exprgen.training.settings import TrainSettings
 
 
-def with_adapter(model: Any, settings: TrainSettings, dtype: torch.dtype) -> Any:
+def with_adapter(model: Model, settings: TrainSettings, dtype: torch.dtype) -> Model:
     if not settings.base_dropout:
         for module in model.modules():
             if isinstance(module, torch.nn.Dropout):
@@ -42,7 +43,7 @@ def with_adapter(model: Any, settings: TrainSettings, dtype: torch.dtype) -> Any
     return adapted
 
 
-def _tune_gpt2(model: Any) -> None:
+def _tune_gpt2(model: Model) -> None:
     if model.config.activation_function == "gelu_new":
         for block in model.transformer.h:
             block.mlp.act = torch.nn.GELU(approximate="tanh")  # the same function in one kernel instead of eight

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
-from exprgen.pretrained import logits_at
+from exprgen.models.interfaces import Model
+from exprgen.models.logits import logits_at
 
 _ROWS_IN_CACHE = 8
 
 
-def summed_loss(model: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+def summed_loss(model: Model, batch: dict[str, torch.Tensor]) -> torch.Tensor:
     inputs = dict(batch)
     labels, allowed = inputs.pop("labels"), inputs.pop("allowed", None)
     logits = logits_at(model, **inputs)

@@ -13,11 +13,13 @@ import torch
 from transformers import TrainingArguments, set_seed
 
 from exprgen.errors import ModelError, SettingError
-from exprgen.expressions.corpus import Row
-from exprgen.packing import reads_trees
-from exprgen.pretrained import context_length, load_model, load_tokenizer, pick_device, pick_dtype
-from exprgen.processes import process_state
-from exprgen.record import write_record
+from exprgen.models.context import context_length
+from exprgen.models.devices import pick_device, pick_dtype
+from exprgen.models.loading import load_model, load_tokenizer
+from exprgen.models.manifest import write_manifest
+from exprgen.models.packing import reads_trees
+from exprgen.models.processes import process_state
+from exprgen.tasks.corpus import Row
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
 from exprgen.training.folder import RunFolder
@@ -30,7 +32,7 @@ _LEAST_DEFAULT_STEPS = 100
 
 
 def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> dict[str, Any]:
-    """Train an adapter into the folder `out` and return its record. A killed run resumes when called again."""
+    """Train an adapter into the folder `out` and return its manifest. A killed run resumes when called again."""
     folder = RunFolder(Path(out), overwrite)
     tokenizer = load_tokenizer(settings.base_model)
     if tokenizer.eos_token_id is None:
@@ -68,7 +70,7 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
         repository = open_repository(settings.push_to_hub, settings.hub_public)  # now, not after hours of training
     result = trainer.train(resume_from_checkpoint=folder.last_checkpoint())
     history = trainer.state.log_history
-    facts = {
+    manifest = {
         "envelope": settings.envelope,
         "notation": settings.notation,
         "base_model": settings.base_model,
@@ -89,14 +91,16 @@ def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> 
     if trainer.is_world_process_zero():
         model.save_pretrained(folder.work, save_embedding_layers=False)
         (folder.work / "README.md").unlink()  # peft's blank model card
-        write_record(folder.work, **facts)
+        write_manifest(folder.work, **manifest)
         folder.finish()
         if repository:
             upload(folder.out, repository)
-    return facts
+    return manifest
 
 
-def _arguments(settings: TrainSettings, work: Path, rows: int, device: torch.device, dtype: torch.dtype) -> Any:
+def _arguments(
+    settings: TrainSettings, work: Path, rows: int, device: torch.device, dtype: torch.dtype
+) -> TrainingArguments:
     rows_per_step = settings.batch_size * settings.accumulation
     small_data = math.ceil(_LEAST_DEFAULT_STEPS / math.ceil(rows / rows_per_step)) if settings.data else 1
     return TrainingArguments(

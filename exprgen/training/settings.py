@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from exprgen.errors import SettingError, require_count
+from exprgen.expressions.notations import ENVELOPES, NOTATIONS
 
 
 def _option(default: Any, help: str, **argument: Any) -> Any:
@@ -16,12 +17,12 @@ def _option(default: Any, help: str, **argument: Any) -> Any:
 class TrainSettings:
     data: str | None = _option(None, "a file or a Hub data set, in place of the built-in corpus")
     column: str | None = _option(None, "the column that holds the formulas or records")
-    data_notation: str | None = _option(None, "the data's notation, if not infix", choices=("infix", "prefix"))
+    data_notation: str | None = _option(None, "the data's notation, if not infix", choices=NOTATIONS)
     vars: str | None = _option(None, "names in the data that are variables although they look special: C, pi")
     skip_bad_rows: bool = _option(False, "report rows that cannot be read and go on without them")
     rows: int | None = _option(None, "training rows (default: 4000 of the corpus, or all the data)", type=int)
-    envelope: str = _option("json", "the record round the expression", choices=("json", "text"))
-    notation: str = _option("infix", "the notation to learn", choices=("infix", "prefix"))
+    envelope: str = _option("json", "the record round the expression", choices=ENVELOPES)
+    notation: str = _option("infix", "the notation to learn", choices=NOTATIONS)
     base_model: str = _option("openai-community/gpt2", "a causal model's folder or Hub id")
     seed: int = _option(0, "seeds the corpus, the adapter and the order of rows")
     epochs: float | None = _option(

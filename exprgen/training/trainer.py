@@ -10,13 +10,14 @@ import torch
 from transformers import Trainer
 
 from exprgen.errors import SettingError
-from exprgen.expressions.corpus import Row
-from exprgen.expressions.envelopes import Format
-from exprgen.expressions.metrics import MEASURES
-from exprgen.pretrained import context_length, eos_ids
+from exprgen.models.context import context_length, eos_ids
+from exprgen.models.interfaces import Model, Tokenizer
+from exprgen.tasks.corpus import Row
+from exprgen.tasks.envelopes import Format
+from exprgen.tasks.metrics import MEASURES
 from exprgen.training.loss import summed_loss
 from exprgen.training.settings import TrainSettings
-from exprgen.unconstrained import complete, judge_tokens
+from exprgen.training.unconstrained import complete, judge_tokens
 
 LOSS_WINDOW = 50  # updates
 
@@ -49,11 +50,11 @@ class RowOrder(torch.utils.data.Sampler[int]):
 class ExpressionTrainer(Trainer):
     loss_is_scaled_for_ga = True
 
-    def __init__(self, settings: TrainSettings, tokenizer: Any, **arguments: Any) -> None:
+    def __init__(self, settings: TrainSettings, tokenizer: Tokenizer, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.settings, self.text_tokenizer = settings, tokenizer
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> RowOrder:
+    def _get_train_sampler(self, train_dataset: object = None) -> RowOrder:
         return RowOrder(self.train_dataset, self.settings)
 
     def _get_num_items_in_batch(self, batch_samples: list, device: torch.device) -> torch.Tensor:
@@ -61,8 +62,12 @@ class ExpressionTrainer(Trainer):
         return self.accelerator.reduce(count.float(), "mean")  # gradients are averaged over the processes too
 
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self,
+        model: Model,
+        inputs: dict[str, torch.Tensor],
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | int = 1,
+    ) -> torch.Tensor:
         return summed_loss(model, inputs) / num_items_in_batch
 
     def _run_epoch(self, *arguments: Any, **options: Any) -> None:
@@ -98,8 +103,8 @@ class ExpressionTrainer(Trainer):
     @torch.no_grad()
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         """The loss for each label on the held-out rows, and how unconstrained samples for their tasks fare."""
-        model: Any = self.model
-        rows: Any = self.eval_dataset
+        model: Model = self.model
+        rows: Sequence[Row] = self.eval_dataset
         model.eval()
         loss, labels = 0.0, 0
         with torch.random.fork_rng(), self.accelerator.autocast():
@@ -114,7 +119,7 @@ class ExpressionTrainer(Trainer):
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
-    def _judge_samples(self, model: Any, rows: Sequence[Row]) -> dict[str, float]:
+    def _judge_samples(self, model: Model, rows: Sequence[Row]) -> dict[str, float]:
         tasks = [rows[index % len(rows)].task for index in range(self.settings.eval_samples)]
         if not tasks:
             return {}

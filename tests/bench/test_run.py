@@ -9,7 +9,7 @@ from oracles import READERS, obeys
 from support import ROOT, launch_two
 
 from exprgen import Task
-from exprgen.expressions.metrics import MEASURES
+from exprgen.tasks.metrics import MEASURES
 
 
 def test_two_processes_write_one_set_of_results(tiny_folder, tmp_path):

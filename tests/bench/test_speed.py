@@ -5,19 +5,19 @@ import speed
 from host import host_seconds
 
 from exprgen import Generator
-from exprgen.expressions.envelopes import Format
+from exprgen.tasks.envelopes import Format
 
 
-def test_a_rival_draws_no_more_than_its_limit_and_repeats_no_work(tiny_adapter, monkeypatch):
+def test_a_peer_draws_no_more_than_its_limit_and_repeats_no_work(tiny_adapter, monkeypatch):
     monkeypatch.setattr(speed, "_LEAST_SECONDS", 0)
     for settings in (speed.SETTINGS, speed.UNSHAPED):
         monkeypatch.setitem(settings, "max_new_tokens", 8)
     arguments = Namespace(sizes=[8, 40], tasks=2, peer_limit=8, batch_sizes=[8], device="cpu", cuda_graphs=False)
     ours = speed.measure_ours(speed.OURS, tiny_adapter, arguments)
-    rival = speed.measure_rival("generate", tiny_adapter, arguments)
+    peer = speed.measure_peer("generate", tiny_adapter, arguments)
     assert [row["drawn"] for row in ours] == [8, 8, 40, 40, 20]
-    assert [row["work"] for row in rival] == ["n=8, T=0.7", "n=8, T=1.0", "2 tasks x 10, T=1.0"]
-    for row in ours + rival:
+    assert [row["work"] for row in peer] == ["n=8, T=0.7", "n=8, T=1.0", "2 tasks x 10, T=1.0"]
+    for row in ours + peer:
         assert row["distinct_rate"] <= row["rate"] == pytest.approx(row["drawn"] / row["seconds"])
 
 

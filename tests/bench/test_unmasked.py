@@ -3,10 +3,10 @@
 from collections import Counter
 
 import pytest
-from decoders import GenerateDecoder
-from protocol import SETTINGS, TASKS
+from common.decoders import GenerateDecoder
+from common.protocol import SETTINGS, TASKS
+from common.unmasked import UnmaskedDecoder
 from scipy.stats import chi2_contingency
-from unmasked import UnmaskedDecoder
 
 
 @pytest.mark.parametrize("budget", [3, 30])

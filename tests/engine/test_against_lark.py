@@ -7,10 +7,11 @@ import lark
 import pytest
 from support import parses, reachable, sequences
 
+from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.engine import automaton as automaton_module
+from exprgen.engine import grammar_parser
 from exprgen.engine.automaton import Automaton
 from exprgen.engine.checking import find_fault
-from exprgen.engine.grammar import read_grammar
 from exprgen.engine.language import Language
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import ExprgenError, GrammarError
@@ -147,7 +148,7 @@ def test_masks_survive_the_cache_being_dropped(monkeypatch):
 
 
 def test_the_byte_bound_errs_on_the_safe_side(monkeypatch):
-    monkeypatch.setattr(automaton_module, "MAX_EXACT_BYTE_FACTS", 0)
+    monkeypatch.setattr(grammar_parser, "MAX_EXACT_BYTE_EDGES", 0)
     pieces = [b"(", b")", b"x", b"+", b"))", b"(("]
     automaton = Automaton(read_grammar(SUMS), Vocabulary([*pieces, b""], [len(pieces)]))
     assert {(2,), (5, 2, 4)} < reachable(automaton, 6) < brute_force(lark.Lark(SUMS, parser="lalr"), pieces, 6)

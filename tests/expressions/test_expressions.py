@@ -1,13 +1,5 @@
-import csv
-import json
-import math
-import os
-import pickle
-import random
 import subprocess
 import sys
-from itertools import islice
-from pathlib import Path
 
 import lark
 import numpy as np
@@ -17,12 +9,8 @@ from oracles import all_trees, from_infix, symbols, value
 from support import ROOT, parses
 
 from exprgen import Task, parse
-from exprgen.errors import DataError, ExpressionError, TaskError
-from exprgen.expressions.corpus import corpus
-from exprgen.expressions.envelopes import Format
-from exprgen.expressions.metrics import judge, wilson_interval
+from exprgen.errors import ExpressionError
 from exprgen.expressions.operators import FUNCTIONS
-from exprgen.files.formulas import read_formulas
 
 POINT = {"x": 0.7, "a": 1.3, "b": 2.1, "c": 0.4, "C": 1.0}
 
@@ -148,98 +136,6 @@ def test_keys_ignore_order_and_grouping_only():
         "a + b",
     ]
     assert len({parse(text).key() for text in different}) == len(different)
-
-
-@pytest.mark.parametrize(
-    ("name", "column"), [("FeynmanEquations", "Formula"), ("nesymres_nc", "eq"), ("dso_benchmarks", "expression")]
-)
-def test_public_formula_files(name, column):
-    path = Path(os.environ.get("FORMULA_FILES", "unset"), f"{name}.csv")
-    if not path.exists():
-        pytest.skip("set FORMULA_FILES to a folder that holds the public files")
-    with path.open(encoding="utf-8-sig") as file:
-        texts = [row[column] for row in csv.DictReader(file) if row[column]]
-    rng = random.Random(0)
-    for text, entry in zip(texts, read_formulas(str(path), vars=["C"]), strict=True):
-        if entry.fault:
-            assert "harmonic" in text and "harmonic" in entry.fault
-            continue
-        tree = from_infix(text.replace("lambda", "lambd"))
-        for _ in range(200):
-            point = {name: rng.uniform(0.1, 4) for name in symbols(tree) if name != "pi"}
-            if math.isfinite(expected := value(tree, point)):
-                assert entry.expr.evaluate(point) == pytest.approx(expected, rel=1e-7), text
-                assert parse(entry.expr.prefix(), "prefix", vars=["C"]).evaluate(point) == pytest.approx(
-                    expected, rel=1e-7
-                )
-                break
-        else:
-            assert not np.isfinite(entry.expr.evaluate(point)), text
-
-
-def test_the_corpus():
-    rows, held_out = list(islice(corpus(0), 4000)), list(islice(corpus(1, held_out=True), 400))
-    assert rows[:50] == list(islice(corpus(0), 50)) != list(islice(corpus(1), 50))
-    assert not {row.expr.key() for row in rows} & {row.expr.key() for row in held_out}
-    assert np.median([row.expr.size for row in rows]) == 9
-    assert np.mean([len(task.vars) - len(expr.variables) for task, expr in rows]) > 4
-    assert not any(task.unlisted(expr) or "C*C" in str(expr) or "(C)" in str(expr) for task, expr in rows)
-
-
-@pytest.mark.parametrize("envelope", ["json", "text"])
-def test_records_follow_their_grammar_files(envelope, tokenizer):
-    format, parser = Format(envelope), lark.Lark.open(ROOT / f"grammars/{envelope}.lark", parser="lalr")
-    for task, expr in islice(corpus(), 200):
-        prompt, completion = format.prompt(task), format.completion(expr.infix())
-        assert parses(parser, prompt + completion)
-        assert tokenizer.encode(prompt + completion) == tokenizer.encode(prompt) + tokenizer.encode(completion)
-        assert envelope == "text" or json.loads(prompt + completion)["expr"] == expr.infix()
-    with pytest.raises(DataError):
-        format.check_record(prompt + format.completion("x_1 +"))
-
-
-@pytest.mark.parametrize(
-    ("completion", "true"),
-    [
-        (' "exp(x_1)"} and so on', {"stopped", "parseable", "correct_symbols", "valid"}),
-        (' "log(x_1 - C)"}', {"stopped", "parseable"}),
-        (' "x_2', {"parseable", "valid"}),
-        (' "buy now"}', {"stopped", "garbage"}),
-    ],
-)
-def test_the_judge(completion, true):
-    verdict = judge(completion, False, Task(["x_1"], ["exp"]), Format())
-    assert {name for name, flag in verdict._asdict().items() if flag is True} == true
-
-
-def test_wilson_intervals_match_scipy():
-    from scipy.stats import binomtest
-
-    for successes in (0, 37, 200):
-        assert wilson_interval(successes, 200) == pytest.approx(
-            binomtest(successes, 200).proportion_ci(method="wilson"), abs=1e-6
-        )
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (([], ["+"]), "at least one"),
-        ((["x"], ["%"]), "unknown operator '%'"),
-        ((["a b"], []), "identifier"),
-        ((["a", "a"], []), "twice"),
-        (("x_1", []), "list"),
-    ],
-)
-def test_bad_tasks(arguments, cause):
-    with pytest.raises(TaskError, match=cause):
-        Task(*arguments)
-
-
-def test_tasks_are_values():
-    task = Task(["a"], ["sin", "^"], max_nodes=5, forbid_inside={"sin": ["sin"]})
-    assert pickle.loads(pickle.dumps(task)) == task
-    assert repr(task) == "Task(vars=['a'], ops=['**', 'sin'], max_nodes=5, forbid_inside={'sin': ['sin']})"
 
 
 def test_parsing_and_help_do_not_load_torch():

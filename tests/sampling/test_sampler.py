@@ -16,14 +16,14 @@ from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper,
 
 import exprgen
 from exprgen import Generator, ShortfallWarning, Task
-from exprgen.automata import task_automaton
 from exprgen.errors import BudgetError, ExprgenError, ModelError
-from exprgen.expressions.envelopes import Format
-from exprgen.sampling.cache import Slots
-from exprgen.sampling.distribution import Settings
-from exprgen.sampling.linear import Int8Linear
+from exprgen.sampling.forward.cache import Slots
+from exprgen.sampling.forward.linear import Int8Linear
+from exprgen.sampling.forward.runner import Runner
 from exprgen.sampling.prefixes import Prefixes
-from exprgen.sampling.runner import Runner
+from exprgen.sampling.settings import Settings
+from exprgen.tasks.automata import task_automaton
+from exprgen.tasks.envelopes import Format
 
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 SMALL = Task(["x_1"], ["*", "-"])
@@ -105,7 +105,7 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
 @pytest.mark.parametrize("convolves", [False, True])
 @pytest.mark.parametrize("rows", [1, 5, 200])
 def test_int8_products_neither_saturate_nor_mix_rows(rows, convolves, monkeypatch):
-    monkeypatch.setattr("exprgen.sampling.linear._convolution_keeps_its_packing", lambda: convolves)
+    monkeypatch.setattr("exprgen.sampling.forward.linear._convolution_keeps_its_packing", lambda: convolves)
     torch.manual_seed(0)
     weight, bias, inputs = torch.randn(255, 30), torch.randn(30), torch.randn(200, 255)
     weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
@@ -141,7 +141,7 @@ def test_bfloat16_stays_close_in_both_kinds_of_attention(cuda_graphs, tiny, tiny
 
 
 def test_the_cache_grows_past_its_first_size_and_runs_nothing_twice(tiny_model, tokenizer, monkeypatch):
-    monkeypatch.setattr("exprgen.sampling.cache._FIRST_LIMIT", 64)
+    monkeypatch.setattr("exprgen.sampling.forward.cache._FIRST_LIMIT", 64)
     generator = Generator(tiny_model, tokenizer, Format())
     generator.runner().batch_tokens, generator.runner().free_tokens = 32, 0
     samples = generator.sample(TASK, 100, seed=0, max_new_tokens=20)
@@ -173,12 +173,12 @@ def test_sampling_does_not_bring_back_the_callers_warnings(tiny):
 
 
 def test_rounds_leave_no_nodes_behind(tiny):
-    drawer = tiny._drawer(
+    sampler = tiny._sampler(
         tiny.runner(), [TASK, SMALL], Settings(max_new_tokens=12), np.random.default_rng(0), False, False
     )
-    size = drawer._tree.size
-    assert list(map(len, drawer.draw([30, 5], int))) == [30, 5] and drawer._tree.size > size
-    assert drawer.draw([0, 0], int) == [[], []] and drawer._tree.size == size
+    size = sampler._tree.size
+    assert list(map(len, sampler.draw([30, 5], int))) == [30, 5] and sampler._tree.size > size
+    assert sampler.draw([0, 0], int) == [[], []] and sampler._tree.size == size
 
 
 def test_unique_in_a_cache_too_small_for_its_tree(tiny_model, tokenizer, monkeypatch):

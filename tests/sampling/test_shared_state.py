@@ -16,8 +16,8 @@ from peft import IA3Config, LoraConfig, PromptTuningConfig, get_peft_model
 from support import ROOT, tiny_gpt2, walk
 
 from exprgen import Generator, Task, load
-from exprgen.automata import task_automaton
-from exprgen.expressions.envelopes import Format
+from exprgen.tasks.automata import task_automaton
+from exprgen.tasks.envelopes import Format
 
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 LIMITED = Task(["x_1", "x_2", "x_3"], ["*", "+", "sin"], require_vars=True)
@@ -27,7 +27,7 @@ def lora(**options):
     return LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, fan_in_fan_out=True, **options)
 
 
-def facts(samples):
+def outcomes(samples):
     return [(sample.token_ids, sample.logprob, sample.closed) for sample in samples]
 
 
@@ -151,7 +151,7 @@ def test_threads_on_one_generator_get_what_they_would_alone(tiny, monkeypatch):
     def work(seed):
         samples = tiny.sample([TASK, LIMITED][seed % 2], 12, seed=seed, max_new_tokens=18, unique=seed > 2)
         assert_drawn_from_the_model(tiny, samples)
-        return facts(samples)
+        return outcomes(samples)
 
     alone = list(map(work, range(6)))
     task_automaton.cache_clear()
@@ -198,7 +198,7 @@ def test_an_interrupt_at_any_point_leaves_every_cache_right(task, tiny_model, to
         task_automaton.cache_clear()
         generator = Generator(tiny_model, tokenizer, Format())
         generator.automaton(task)
-        return lambda: facts(generator.sample(task, 3, seed=0, max_new_tokens=8 if task is TASK else 15))
+        return lambda: outcomes(generator.sample(task, 3, seed=0, max_new_tokens=8 if task is TASK else 15))
 
     visits, rng = {}, random.Random(0)
     expected = from_scratch()()
@@ -221,7 +221,7 @@ def test_an_interrupt_at_any_point_leaves_every_cache_right(task, tiny_model, to
 
 @pytest.mark.parametrize("copy", [deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
 def test_a_used_generator_and_its_processor_can_be_copied(copy, tiny):
-    expected = facts(tiny.sample(LIMITED, 5, seed=0, max_new_tokens=18))
-    assert facts(copy(tiny).sample(LIMITED, 5, seed=0, max_new_tokens=18)) == expected
+    expected = outcomes(tiny.sample(LIMITED, 5, seed=0, max_new_tokens=18))
+    assert outcomes(copy(tiny).sample(LIMITED, 5, seed=0, max_new_tokens=18)) == expected
     processor, inputs = tiny.logits_processor(LIMITED, 18), (torch.tensor([[100]]), torch.zeros(1, 50257))
     assert copy(processor)(*inputs).equal(processor(*inputs))

@@ -1,0 +1,1 @@
+"""What users write becomes the engine's `Grammar`."""

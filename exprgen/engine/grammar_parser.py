@@ -1,0 +1,78 @@
+"""The parser for a grammar alone, with the cost of finishing in bytes and, where that is affordable, in tokens."""
+
+from functools import cached_property
+
+from exprgen.engine.finishing import Finishing
+from exprgen.engine.language import UNSPELLABLE, Language
+from exprgen.engine.parser import DEAD_END
+from exprgen.engine.splitter import WHOLE, Lexeme, Splitter, Suffixes
+from exprgen.engine.stacks import Stack
+from exprgen.engine.summaries import Summaries, TooLargeError
+
+# Tokens are counted exactly for a grammar within all three of these. Past them, each byte counts as a token.
+MAX_EXACT_BYTE_EDGES = 20_000
+MAX_EXACT_EDGES = 300_000
+MAX_EXACT_TOKEN_VISITS = 10_000_000
+
+_VISITS_A_SPLIT = 1000  # its fixed cost, as a number of tokens
+
+
+class GrammarParser:
+    """A `CostedParser`."""
+
+    def __init__(self, language: Language, splitter: Splitter) -> None:
+        self._language, self._splitter = language, splitter
+        self._finishings = [language.in_bytes]
+        self.bottom, self.feed, self.byte_bound = language.stacks.bottom, language.stacks.feed, language.in_bytes.cost
+
+    def token_cost(self, stack: Stack, lexer_state: int) -> float:
+        if self._in_tokens is not None:
+            return self._in_tokens.cost(stack, lexer_state)
+        bound = self.byte_bound(stack, lexer_state)
+        return bound if bound < UNSPELLABLE or self._language.spells_every_byte else DEAD_END
+
+    @property
+    def cached_entries(self) -> int:
+        return len(self._language.stacks)
+
+    @property
+    def cached_bytes(self) -> int:
+        return sum(finishing.cached_bytes for finishing in self._finishings)
+
+    def clear(self) -> None:
+        self._language.stacks.clear()
+        for finishing in self._finishings:
+            finishing.clear()
+
+    @cached_property
+    def _in_tokens(self) -> Finishing | None:
+        """Built when a budget first gets tight; None if the grammar is too large for that."""
+        language = self._language
+        if language.summary_edges > MAX_EXACT_BYTE_EDGES:
+            return None
+        moves = _TokenMoves(self._splitter)
+        try:
+            summaries = Summaries(language.grammar, language.lexer, moves, MAX_EXACT_EDGES)
+        except TooLargeError:
+            return None
+        moves.visits_left = None  # the limit is on building; a mask that is being worked out must not fail
+        self._finishings.append(Finishing(summaries, language.lexer.scanner_of))
+        return self._finishings[-1]
+
+
+class _TokenMoves:
+    """The lexer's `Moves`, a token at a time. A token is paid for when it starts, so the rest of one is free."""
+
+    def __init__(self, splitter: Splitter) -> None:
+        self._splitter = splitter
+        self._visited: set[tuple[Suffixes, int]] = set()
+        self.visits_left: int | None = MAX_EXACT_TOKEN_VISITS
+
+    def __call__(self, rest: Suffixes, lexer_state: int) -> tuple[list[tuple[int, float]], list[Lexeme]]:
+        groups, crossings = self._splitter.split(rest, lexer_state)
+        if self.visits_left is not None and (rest, lexer_state) not in self._visited:
+            self._visited.add((rest, lexer_state))
+            self.visits_left -= _VISITS_A_SPLIT + sum(len(group.tokens) for group in groups)
+            if self.visits_left < 0:
+                raise TooLargeError
+        return [(group.state, int(rest == WHOLE)) for group in groups], crossings

@@ -1,0 +1,55 @@
+"""What a decoding loop needs from a constraint."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from exprgen.engine.vocabulary import Vocabulary
+
+NO_BUDGET = 2**31  # so many tokens that the grammar alone decides the mask
+
+StateT = TypeVar("StateT")
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Mask:
+    """The tokens that may come next."""
+
+    tokens: np.ndarray  # sorted, and never empty
+    only: int | None  # the token, if there is no choice
+    content: bytes  # equal for masks of the same tokens
+
+
+class Guide(Protocol[StateT]):
+    """An `Automaton`, or something wrapped round one. Its states never change, so rows may share and revisit them."""
+
+    vocabulary: Vocabulary
+    start: StateT
+
+    def advance(self, state: StateT, token: int) -> StateT:
+        """Takes any token. After EOS or a token that the grammar forbids, the state is no longer alive."""
+
+    def allowed(self, state: StateT, remaining: int) -> Mask:
+        """The tokens after which a valid text and its EOS still fit in `remaining`. Only EOS, where there are none."""
+
+    def alive(self, state: StateT) -> bool:
+        """Whether some valid text starts with what has been read."""
+
+    def check_budget(self, budget: int) -> None:
+        """Raises unless some valid text and its EOS fit."""
+
+    def also_ending_on(self, eos: Sequence[int]) -> "Guide[StateT]":
+        """The same language, where these tokens end a text too."""
+
+    def along(self, tokens: Iterable[int], budget: int) -> list[Mask]:
+        """The mask from which each of these tokens was drawn."""
+        masks, state = [], self.start
+        for used, token in enumerate(tokens):
+            masks.append(self.allowed(state, budget - used))
+            state = self.advance(state, token)
+        return masks
+
+
+AnyGuide = Guide[Any]  # a loop only hands each guide's states back to it, whatever they are

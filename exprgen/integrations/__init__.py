@@ -1,0 +1,1 @@
+"""The engine inside transformers: the logits processor, and `exprgen.generate`."""

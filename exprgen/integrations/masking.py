@@ -1,0 +1,76 @@
+"""Applies masks to scores. The input is never changed: generate() reads it again."""
+
+import math
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from exprgen.engine.guide import Mask
+from exprgen.errors import ModelError
+
+_SPARSE_UP_TO = 2000
+_MAX_DENSE_MASKS = 256
+_MAPPED_FROM = 2**20
+# A score this low is a ban. `remove_invalid_values` writes the lowest float, which a temperature turns back into -inf.
+_BANNED = -1e30
+
+
+class Masker:
+    def __init__(self) -> None:
+        self._spare: list[np.ndarray] = []
+
+    def __call__(self, scores: torch.Tensor, masks: Sequence[Mask]) -> torch.Tensor:
+        width = scores.shape[1]
+        require_scored(masks, width)
+        masked = self._empty_like(scores)
+        dense = [row for row, mask in enumerate(masks) if len(mask.tokens) > _SPARSE_UP_TO]
+        for first, last in zip([-1, *dense], [*dense, len(masks)], strict=True):
+            if last > first + 1:
+                masked[first + 1 : last].fill_(-math.inf)
+        for row in dense:
+            torch.minimum(scores[row], _ceiling(masks[row], width, scores.dtype, scores.device), out=masked[row])
+
+        # One token stands in for each dense row, so that the test below covers it too.
+        tokens = [mask.tokens if len(mask.tokens) <= _SPARSE_UP_TO else mask.tokens[:1] for mask in masks]
+        offsets = np.arange(0, len(masks) * width, width).repeat([len(row) for row in tokens])
+        places = torch.from_numpy(np.concatenate(tokens) + offsets).to(scores.device)
+        kept = scores.reshape(-1).gather(0, places)  # Apple's GPUs have neither take nor put_
+        masked.view(-1).scatter_(0, places, kept)
+        banned = max(_BANNED, torch.finfo(scores.dtype).min)
+        if kept.min().item() <= banned:
+            # An earlier processor may have banned every legal token. The grammar wins, and they tie.
+            for row in (masked.amax(1) <= banned).nonzero().flatten().tolist():
+                masked[row, masks[row].tokens] = 0
+        return masked
+
+    def _empty_like(self, scores: torch.Tensor) -> torch.Tensor:
+        """A new block of this size costs more in page faults than the masking, so reuse one once it is free."""
+        if not scores.is_cpu or scores.nbytes < _MAPPED_FROM:
+            return torch.empty(scores.shape, dtype=scores.dtype, device=scores.device)
+        block = None
+        with suppress(IndexError):  # no test before the pop: another thread may take the last block in between
+            block = self._spare.pop()
+        if block is None or len(block) != scores.nbytes:
+            block = np.empty(scores.nbytes, dtype=np.uint8)
+        del self._spare[1:]
+        lent = block.view()
+        weakref.finalize(lent, self._spare.append, block)
+        return torch.from_numpy(lent).view(scores.dtype).view(scores.shape)
+
+
+def require_scored(masks: Sequence[Mask], width: int) -> None:
+    if (highest := max([mask.tokens.item(-1) for mask in set(masks)])) >= width:
+        raise ModelError(
+            f"the grammar allows token {highest}, but the model scores only {width}; resize its embeddings"
+        )
+
+
+@lru_cache(maxsize=_MAX_DENSE_MASKS)
+def _ceiling(mask: Mask, width: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    ceiling = np.full(width, -np.inf, dtype=np.float32)
+    ceiling[mask.tokens] = np.inf
+    return torch.from_numpy(ceiling).to(device, dtype)

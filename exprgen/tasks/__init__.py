@@ -1,0 +1,1 @@
+"""Where expressions meet the engine: tasks, their limits, grammars and samples. No torch."""

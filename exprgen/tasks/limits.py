@@ -1,0 +1,198 @@
+"""A task's limits on shape, as a `Condition` that the engine runs beside the grammar.
+
+The grammar settles what is well formed. This only counts, and follows which operators are open. What differs between
+the notations is in infix_limits.py and prefix_limits.py.
+
+A *short ending* adds only what is still owed: the operands that open operators lack, closing brackets, and each missing
+variable with an operator to join it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from exprgen.expressions.operators import FUNCTIONS, OPERATORS
+
+Bans = tuple[tuple[str, tuple[str, ...]], ...]  # an operator, and those that may not stand inside it
+
+
+def terminal_of(symbol: str) -> str:
+    """The terminal of one variable or function, in the grammar of a task with limits."""
+    return symbol.upper()
+
+
+BINARY_TERMINALS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "OVER": "/", "POWER": "**"}
+OPERATOR_TERMINALS = BINARY_TERMINALS | {"SIGN": "neg"} | {terminal_of(name): name for name in FUNCTIONS}
+
+_UNLIMITED = 10**9
+_MAX_REMEMBERED = 200_000
+_FILLERS = ("BEGIN", "SPACE")
+_ENDS = ("END", "$END")
+_LISTED = sorted({operator.listed_as for operator in OPERATORS.values()})
+_BIT = {name: 1 << _LISTED.index(operator.listed_as) for name, operator in OPERATORS.items()}
+
+# The most bytes that a short ending spends on one leaf besides its name. A leaf needs at most one operator to join it
+# and one pair of brackets, and no infix operator is longer than " + ". Prefix needs less: "** " and a space.
+_BYTES_ROUND_A_LEAF = len(" + ()")
+
+
+class TaskLimits(NamedTuple):
+    """The parts of a `Task` that bear on an expression's shape, with the variables named as the model sees them."""
+
+    variables: tuple[str, ...]
+    ops: tuple[str, ...]
+    max_nodes: int | None
+    max_constants: int | None
+    require_vars: bool
+    forbid_inside: Bans
+
+
+class Doubt(IntEnum):
+    """In prefix notation `* -1 a` is a negation and `** a 0.5` a root, so these two operators begin undecided."""
+
+    PRODUCT_OR_NEGATION = 1
+    POWER_OR_ROOT = 2
+
+
+class OpenOperator(NamedTuple):
+    """An operator or bracket that has not yet got all its operands. Sets of operators are bit masks."""
+
+    holds: int  # the operators in it so far
+    bans: int  # the operators that may not come inside it
+    precedence: int = 0  # infix only
+    lacking: int = 0  # prefix only: the operands still to come, the one being written included
+    doubt: Doubt | None = None  # prefix only
+
+
+Nesting = tuple[OpenOperator, ...]  # outermost first
+
+
+class Shape(NamedTuple):
+    """The condition's memory of an expression so far."""
+
+    nesting: Nesting
+    operand: int | None  # the operators in the operand just finished; None while one is due
+    nodes: int  # still allowed
+    constants: int  # still allowed
+    missing: int  # required variables not yet used, as a bit mask
+
+
+class Limits(ABC):
+    _late_operators: frozenset[str]  # those that become known only after an operand of theirs has been read
+    _joiner_tiers: tuple[tuple[str, ...], ...]  # those that tend to share a token with their neighbour come first
+
+    def __init__(self, limits: TaskLimits) -> None:
+        self._limits = limits
+        self._variables = [terminal_of(name) for name in limits.variables]
+        self._leaves = {"CONSTANT": 0} | {name: 1 << index for index, name in enumerate(self._variables)}
+        self._longest = max(map(len, self._variables))
+        self._unlisted = sum(1 << index for index, name in enumerate(_LISTED) if name not in limits.ops)
+        self._banned_inside = dict.fromkeys(OPERATORS, 0)
+        for key, inner in limits.forbid_inside:
+            for name in OPERATORS:
+                if OPERATORS[name].listed_as == key:
+                    self._banned_inside[name] |= sum(_BIT[banned] for banned in inner)
+        # An operand's contents matter only to an operator that can come after it.
+        self._watched = 0
+        for name in self._late_operators:
+            self._watched |= self._banned_inside[name]
+        # An operator that no ban touches can join the missing variables anywhere. Trying all would be exponential.
+        untouched = set(limits.ops) - {name for key, inner in limits.forbid_inside for name in (key, *inner)}
+        free = [
+            [terminal for terminal in tier if BINARY_TERMINALS[terminal] in untouched] for tier in self._joiner_tiers
+        ]
+        self._free_joiners = next(filter(None, free), [])
+        constants = _UNLIMITED if limits.max_constants is None else limits.max_constants
+        missing = (1 << len(limits.variables)) - 1 if limits.require_vars else 0
+        self.start = Shape((), None, limits.max_nodes or _UNLIMITED, constants, missing)
+        self.step = lru_cache(_MAX_REMEMBERED)(self._step)
+        self.step_in_ending = lru_cache(_MAX_REMEMBERED)(self._step_in_ending)
+        self.has_ending = lru_cache(_MAX_REMEMBERED)(self._search_for_ending)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self._limits,)
+
+    def surplus(self, shape: Shape) -> int:
+        """A short ending writes one leaf at most for each that is due, and one for each missing variable.
+
+        The brackets that are open already are part of the grammar's shortest ending, so they add nothing.
+        """
+        _, most_due = self._leaves_due(shape)
+        return (most_due + shape.missing.bit_count()) * (self._longest + _BYTES_ROUND_A_LEAF)
+
+    def _step(self, shape: Shape, terminal: str) -> Shape | None:
+        return self._checked(shape, terminal, in_ending=False)
+
+    def _step_in_ending(self, shape: Shape, terminal: str) -> Shape | None:
+        if terminal not in (*_FILLERS, *_ENDS) and terminal not in self._ending_terminals(shape):
+            return None
+        after = self._checked(shape, terminal, in_ending=True)
+        return after and self._clipped(after)
+
+    def _checked(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
+        """The shape after a terminal, if the limits can still be met from there."""
+        if terminal in _FILLERS or terminal in _ENDS:
+            return None if terminal in _ENDS and shape.missing else shape
+        after = self._read(shape, terminal, in_ending)
+        return after if after and self.has_ending(self._clipped(after)) else None
+
+    def _search_for_ending(self, shape: Shape) -> bool:
+        pending, seen = [shape], {shape}
+        while pending:
+            shape = pending.pop()
+            least, most = self._leaves_due(shape)
+            # A missing variable that no open operator has room for takes two nodes: itself and its joiner.
+            if shape.nodes < least + 2 * max(0, shape.missing.bit_count() - most):
+                continue
+            if not shape.missing and not most:
+                return True
+            for terminal in reversed(list(self._ending_terminals(shape))):
+                if (after := self._read(shape, terminal, in_ending=True)) and after not in seen:
+                    seen.add(after)
+                    pending.append(after)
+        return False
+
+    def _clipped(self, shape: Shape) -> Shape:
+        """Allowances beyond what any short ending uses make no difference, so such shapes can share their answers."""
+        _, due = self._leaves_due(shape)
+        nodes = min(shape.nodes, due + 2 * shape.missing.bit_count())
+        return Shape(shape.nesting, shape.operand, nodes, min(shape.constants, due), shape.missing)
+
+    def _ending_leaves(self, shape: Shape) -> Iterator[str]:
+        """Variables are alike to every limit, so one stands for all: the first that is missing, if any is."""
+        lowest_bit = shape.missing & -shape.missing
+        yield self._variables[max(0, lowest_bit.bit_length() - 1)]
+        if not shape.missing:
+            yield "CONSTANT"
+
+    def _with_leaf(self, shape: Shape, terminal: str, nesting: Nesting, operand: int | None) -> Shape | None:
+        constants = shape.constants - (terminal == "CONSTANT")
+        if constants < 0:
+            return None
+        return Shape(nesting, operand, shape.nodes - 1, constants, shape.missing & ~self._leaves[terminal])
+
+    def _open(
+        self, nesting: Nesting, name: str, earlier: int, *, precedence: int = 0, lacking: int = 0
+    ) -> Nesting | None:
+        """`nesting` with the operator on top, unless it is banned here or bans something in its `earlier` operand."""
+        bans, own_bans = self._bans(nesting), self._banned_inside[name]
+        if _BIT[name] & bans or earlier & own_bans:
+            return None
+        return (*nesting, OpenOperator((earlier | _BIT[name]) & self._watched, bans | own_bans, precedence, lacking))
+
+    def _bans(self, nesting: Nesting) -> int:
+        return nesting[-1].bans if nesting else self._unlisted
+
+    @abstractmethod
+    def _read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
+        """The shape after a terminal, or None if that breaks a limit at once."""
+
+    @abstractmethod
+    def _leaves_due(self, shape: Shape) -> tuple[int, int]:
+        """The least and the most leaves that the open operators still lack."""
+
+    @abstractmethod
+    def _ending_terminals(self, shape: Shape) -> Iterator[str]:
+        """The terminals that a short ending may go on with."""

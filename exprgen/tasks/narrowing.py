@@ -1,0 +1,46 @@
+"""The grammar of one task: the files in grammars/, less the rules and spellings that the task does not list."""
+
+import json
+from dataclasses import dataclass
+
+from exprgen.expressions.lark_files import unqualified
+from exprgen.expressions.operators import BY_GRAMMAR_ALIAS, FUNCTIONS
+from exprgen.tasks.envelopes import Format, record_parser
+from exprgen.tasks.limits import terminal_of
+from exprgen.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class TaskGrammar:
+    rules: dict[str, list[list[str]]]  # the first is `start`
+    spellings: dict[str, list[str]]
+
+    def lark(self) -> str:
+        lines = [f"{name}: {' | '.join(map(' '.join, options))}" for name, options in self.rules.items()]
+        lines += [f"{name}: {' | '.join(map(json.dumps, texts))}" for name, texts in self.spellings.items()]
+        return "\n".join(lines) + "\n"
+
+
+def narrow(task: Task, format: Format) -> TaskGrammar:
+    """What the model may write after the task's prompt."""
+    parser = record_parser(format, "completion")
+    choices = {"VARIABLE": list(task.model_vars), "FUNCTION": [name for name in task.ops if name in FUNCTIONS]}
+    listed = {alias: operator.listed_as in task.ops for alias, operator in BY_GRAMMAR_ALIAS.items()}
+    listed |= {"constant": task.constant, "call": bool(choices["FUNCTION"])}
+    # Limits must tell the variables and functions apart, so there each gets a terminal of its own.
+    apart = choices if task.has_limits else {}
+
+    rules: dict[str, list[list[str]]] = {"start": []}
+    spellings: dict[str, list[str]] = {}
+    for rule in parser.rules:
+        if listed.get(unqualified(rule.alias), True):
+            names = [unqualified(symbol.name).lstrip("_") for symbol in rule.expansion]
+            origin = unqualified(rule.origin.name).replace("completion", "start")
+            rules.setdefault(origin, []).append([name.lower() if name in apart else name for name in names])
+            for name, symbol in zip(names, rule.expansion, strict=True):
+                if name in apart:
+                    rules[name.lower()] = [[terminal_of(text)] for text in apart[name]]
+                    spellings |= {terminal_of(text): [text] for text in apart[name]}
+                elif symbol.is_term:
+                    spellings[name] = choices.get(name) or [parser.get_terminal(symbol.name).pattern.value]
+    return TaskGrammar(rules, spellings)

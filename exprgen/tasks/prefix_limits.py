@@ -1,0 +1,66 @@
+"""A task's limits, followed through a prefix expression."""
+
+from collections.abc import Iterator
+
+from exprgen.expressions.operators import OPERATORS
+from exprgen.tasks.limits import BINARY_TERMINALS, OPERATOR_TERMINALS, Doubt, Limits, Nesting, OpenOperator, Shape
+
+_DOUBTS = {"*": Doubt.PRODUCT_OR_NEGATION, "**": Doubt.POWER_OR_ROOT}
+_LITERALS = ("MINUS_ONE", "HALF")  # these only ever settle a doubt, and are no nodes of their own
+
+
+class PrefixLimits(Limits):
+    _late_operators = frozenset({"**", "sqrt"})
+    _joiner_tiers = (("PLUS",), ("OVER",), ("MINUS",), ("TIMES",), ("POWER",))
+
+    def _read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
+        nesting = self._settle_doubt(shape.nesting, terminal)
+        if nesting is None or shape.operand is not None:
+            return None
+        if terminal == "MINUS_ONE":
+            return shape._replace(nesting=nesting)
+        if terminal == "HALF" or terminal in self._leaves:
+            nesting = _after_operand(nesting)
+            operand = None if nesting else 0
+            if terminal == "HALF":
+                return shape._replace(nesting=nesting, operand=operand)
+            return self._with_leaf(shape, terminal, nesting, operand)
+        name = OPERATOR_TERMINALS[terminal]
+        if name in _DOUBTS and not in_ending:  # a short ending uses them only to join two operands
+            nesting = (*nesting, OpenOperator(0, self._bans(nesting), lacking=2, doubt=_DOUBTS[name]))
+        else:
+            nesting = self._open(nesting, name, 0, lacking=OPERATORS[name].arity)
+        return None if nesting is None else shape._replace(nesting=nesting, nodes=shape.nodes - 1)
+
+    def _settle_doubt(self, nesting: Nesting, terminal: str) -> Nesting | None:
+        """Opens the innermost operator as what it is, if `terminal` begins the operand that decides that."""
+        doubt = nesting[-1].doubt if nesting else None
+        if doubt is Doubt.PRODUCT_OR_NEGATION and terminal != "HALF":
+            name, lacking = ("neg", 1) if terminal == "MINUS_ONE" else ("*", 2)
+        elif doubt is Doubt.POWER_OR_ROOT and nesting[-1].lacking == 1 and terminal != "MINUS_ONE":
+            name, lacking = "sqrt" if terminal == "HALF" else "**", 1
+        else:
+            return None if terminal in _LITERALS else nesting
+        return self._open(nesting[:-1], name, nesting[-1].holds, lacking=lacking)
+
+    def _leaves_due(self, shape: Shape) -> tuple[int, int]:
+        nesting = shape.nesting
+        most = (shape.operand is None) + sum([each.lacking - 1 for each in nesting])
+        # An operator in doubt may get a literal in place of a leaf, unless its second operand has begun.
+        literals = sum([each.doubt is not None and (each.lacking == 2 or each is nesting[-1]) for each in nesting])
+        return most - literals, most
+
+    def _ending_terminals(self, shape: Shape) -> Iterator[str]:
+        if shape.operand is None:
+            missing, (least, most) = shape.missing.bit_count(), self._leaves_due(shape)
+            yield from () if self._free_joiners and missing > most else self._ending_leaves(shape)
+            yield from _LITERALS
+            yield from (self._free_joiners or BINARY_TERMINALS) if missing > least else ()
+
+
+def _after_operand(nesting: Nesting) -> Nesting:
+    """Closes each operator for which this was the last operand. The next one out then lacks only its second."""
+    holds = 0
+    while nesting and nesting[-1].lacking == 1:
+        nesting, holds = nesting[:-1], holds | nesting[-1].holds
+    return (*nesting[:-1], nesting[-1]._replace(lacking=1, holds=nesting[-1].holds | holds)) if nesting else ()
