@@ -1,4 +1,5 @@
 import pytest
+import torch
 from support import GPT2, tiny_gpt2
 from transformers import AutoTokenizer
 
@@ -6,6 +7,8 @@ import exprgen
 from exprgen.models.vocabularies import vocabulary_of
 from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
+
+torch.set_num_threads(max(1, torch.get_num_threads() // 2))  # the tests run in two processes
 
 
 @pytest.fixture(scope="session")

@@ -78,7 +78,8 @@ def run_cli(capsys, *words):
 
 def launch_two(*words):
     """Runs a command in two CPU processes, as the manual does."""
-    command = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", "--main_process_port=29617"]
+    port = 29617 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    command = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={port}"]
     environment = {**os.environ, "ACCELERATE_USE_CPU": "1", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
         [sys.executable, *command, *map(str, words)], env=environment, cwd=ROOT, capture_output=True, text=True

@@ -83,6 +83,11 @@ class Automaton(Guide[State]):
     def alive(self, state: State) -> bool:
         return bool(state.configs)
 
+    def accepts(self, state: State) -> bool:
+        """Whether the text is whole."""
+        with self._lock:
+            return self._language.accepts(self._parser, state.configs)
+
     def allowed(self, state: State, remaining: int) -> Mask:
         """The tokens after which a valid text and its EOS still fit in `remaining`. Only EOS, where there are none."""
         mask, enough = state.grammar_mask or self._find_grammar_mask(state)
@@ -174,8 +179,7 @@ class Automaton(Guide[State]):
 
     def _mask(self, state: State, groups: list[Group]) -> Mask:
         """The groups' tokens, and EOS if the text is whole or nothing else is left."""
-        may_end = not groups or self._language.accepts(self._parser, state.configs)
-        key = frozenset([*groups, self._eos] if may_end else groups)
+        key = frozenset([*groups, self._eos] if not groups or self.accepts(state) else groups)
         if key not in self._masks:
             flags = np.zeros(len(self.vocabulary.pieces), dtype=bool)
             flags[np.concatenate([group.tokens for group in key])] = True

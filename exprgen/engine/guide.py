@@ -23,7 +23,7 @@ class Mask:
 
 
 class Guide(Protocol[StateT]):
-    """An `Automaton`, or something wrapped round one. Its states never change, so rows may share and revisit them."""
+    """An `Automaton`, or something wrapped round one. Its states never change, so texts may share and revisit them."""
 
     vocabulary: Vocabulary
     start: StateT

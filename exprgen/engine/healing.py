@@ -31,8 +31,8 @@ class Healing(Guide[_Position | None]):
             return _Position(self.automaton.advance(position.state, token), position.lost)
         if token == self.last_token:
             return _Position(self.automaton.start, 0)
-        surplus = self.surplus(token) if token in self._first_mask(NO_BUDGET).tokens else b""
-        return _Position(self.automaton.read(self.automaton.start, surplus), 1)
+        overhang = self.overhang(token) if token in self._first_mask(NO_BUDGET).tokens else b""
+        return _Position(self.automaton.read(self.automaton.start, overhang), 1)
 
     def allowed(self, position: _Position | None, remaining: int) -> Mask:
         if position is None:
@@ -49,7 +49,7 @@ class Healing(Guide[_Position | None]):
         automaton = self.automaton.also_ending_on(eos)
         return self if automaton is self.automaton else Healing(automaton, self.last_token)
 
-    def surplus(self, first_token: int) -> bytes:
+    def overhang(self, first_token: int) -> bytes:
         """The part of the first token that is output."""
         return self.vocabulary.pieces[first_token][len(self.piece) :]
 

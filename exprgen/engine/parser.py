@@ -7,7 +7,7 @@ DEAD_END = math.inf  # the cost of finishing a text that cannot be finished
 
 
 class ParserStack(Protocol):
-    """All that a parser knows about the terminals so far. It is hashable, and never changes."""
+    """All that a parser knows about the terminals so far. It is hashable, counts as true, and never changes."""
 
     @property
     def scanner(self) -> int:
@@ -25,7 +25,10 @@ class Parser(Protocol[StackT]):
         """The stack before any terminal."""
 
     def feed(self, stack: StackT, terminal: int, /) -> StackT | None:
-        """The stack after a terminal, or None if it is refused."""
+        """The stack after a terminal, or None if it is refused.
+
+        IGNORED leaves the stack as it is. END gives some stack exactly when the text is whole.
+        """
 
 
 class CostedParser(Parser[StackT], Protocol[StackT]):

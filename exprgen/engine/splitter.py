@@ -38,7 +38,7 @@ class Split(NamedTuple):
 
 
 class Splitter:
-    """Needs a lexer whose reachable states have all been met."""
+    """It needs a lexer whose reachable states have all been met, as they are once a `Language` has been built."""
 
     def __init__(self, lexer: Lexer, vocabulary: Vocabulary) -> None:
         self._lexer, self._vocabulary = lexer, vocabulary

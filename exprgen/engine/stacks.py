@@ -16,7 +16,7 @@ class Stack:
 
 
 class Stacks:
-    """A `Parser`. Equal stacks are the same object, so they compare and hash in constant time."""
+    """A `Parser`. Stacks compare by identity, in constant time. Until `clear`, equal ones are the same object."""
 
     def __init__(self, grammar: Grammar, lexer: Lexer) -> None:
         self._grammar, self._scanner_of = grammar, lexer.scanner_of

@@ -57,7 +57,7 @@ class Summaries:
         self._lexemes = self.lexeme_costs.lexemes
         self._reductions: dict[tuple[int, int], list[Reduction]] = {}  # each list goes by the states left to pop
         self._procedures: dict[tuple, _Procedure] = {}
-        self._unopened: list[tuple[_Procedure, Costs]] = []  # each with the lexemes that it can meet first
+        self._unstarted: list[tuple[_Procedure, Costs]] = []  # each with the lexemes that it can meet first
         self._queue: list[tuple[float, int, _Procedure, Reduction]] = []
         self._tie_breaker = count()
         self._after_shift(grammar.start_state, lexer.first_restriction, WHOLE)
@@ -81,12 +81,12 @@ class Summaries:
         A cost is final when it leaves the queue. Suppose that there were a cheaper way to the same arrival. No cost is
         negative, so each arrival on that way, here or in a procedure that it calls, would be cheaper too. The first of
         them that is not yet done follows from ones that are, so it would be in the queue, and would have left it
-        earlier. For that, every procedure that has been called must be open, so opening comes before the queue.
+        earlier. For that, every procedure that has been called must have queued its first steps, so that comes first.
         """
         edges = 0
-        while self._queue or self._unopened:
-            if self._unopened:
-                procedure, lexemes = self._unopened.pop()
+        while self._queue or self._unstarted:
+            if self._unstarted:
+                procedure, lexemes = self._unstarted.pop()
                 for lexeme, cost in lexemes.items():
                     self._take(procedure, self._meet(procedure.state, lexeme), cost)
                 continue
@@ -146,7 +146,7 @@ class Summaries:
 
     def _call(self, key: tuple, first_lexemes: Costs) -> _Procedure:
         procedure = self._procedures[key] = _Procedure(key[0])
-        self._unopened.append((procedure, first_lexemes))
+        self._unstarted.append((procedure, first_lexemes))
         return procedure
 
     def _reduction(self, lookahead: int, nonterminal: int, pops: int) -> Reduction:

@@ -47,7 +47,7 @@ class HealedStreamer:
         for row, tokens in enumerate(value.view(len(self._queues), -1).tolist()):
             healing = self._healings[row * len(self._healings) // len(self._queues)]
             if self._before_first_token and healing.heals:
-                tokens[:1] = _spell(healing.surplus(tokens[0]), healing.vocabulary.pieces)
+                tokens[:1] = _spell(healing.overhang(tokens[0]), healing.vocabulary.pieces)
             self._queues[row].extend(tokens)
         self._before_first_token = False
         while all(self._queues):

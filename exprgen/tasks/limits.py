@@ -34,7 +34,8 @@ _LISTED = sorted({operator.listed_as for operator in OPERATORS.values()})
 _BIT = {name: 1 << _LISTED.index(operator.listed_as) for name, operator in OPERATORS.items()}
 
 # The most bytes that a short ending spends on one leaf besides its name. A leaf needs at most one operator to join it
-# and one pair of brackets, and no infix operator is longer than " + ". Prefix needs less: "** " and a space.
+# and one pair of brackets, and no infix operator is longer than " + " ("**" has no spaces). Prefix needs less:
+# "** " and a space.
 _BYTES_ROUND_A_LEAF = len(" + ()")
 
 
