@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common.peers import PEERS, Processor, installed_peers
+from common.peers import PEERS, installed_peers
 from common.protocol import TASKS, varied_tasks
 from common.report import peak_memory, prepare_output, print_table, save_results
 
@@ -23,6 +23,7 @@ from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.engine.automaton import MAX_CACHED_BYTES, MAX_CACHED_ENTRIES, Automaton
 from exprgen.errors import one_line
 from exprgen.generator import Generator
+from exprgen.integrations.running_call import Processor
 from exprgen.models.interfaces import Model, Tokenizer
 from exprgen.models.vocabularies import vocabulary_of
 from exprgen.tasks.narrowing import TaskGrammar, narrow

@@ -17,7 +17,6 @@ from exprgen.cli.options import add_device, add_format
 from exprgen.cli.running import Parser, names, run_command
 from exprgen.errors import TaskError, require_count
 from exprgen.files.output import replacing
-from exprgen.generator import Generator
 from exprgen.models.processes import is_main, launched_many
 from exprgen.tasks.metrics import MEASURES
 
@@ -109,7 +108,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
 
 
 def _measure(
-    generator: Generator, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
+    generator: "exprgen.Generator", decoder: str, tasks: list[exprgen.Task], arguments: Namespace
 ) -> tuple[dict[str, Any], list[dict]]:
     from common.decoders import GenerateDecoder, count_distinct, judge_all, repeated, shares
     from common.unmasked import UnmaskedDecoder

@@ -21,6 +21,7 @@ import exprgen
 from exprgen.cli.running import Parser, run_command
 from exprgen.generator import Generator
 from exprgen.models.devices import pick_device, pick_dtype
+from exprgen.sampling.forward.linear import Int8Linear
 from exprgen.sampling.forward.runner import Runner
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
@@ -81,9 +82,9 @@ def product_limit(runner: Runner) -> float:
         for layer in (block.attention_in, block.attention_out, block.mlp_in, block.mlp_out)
     ]
     for rows in (runner.batch_tokens // 2, runner.batch_tokens) * 4:
-        narrow, wide = (
-            layers[0].operand(torch.randn(rows, gpt2.width * factor, device=gpt2.device)) for factor in (1, 4)
-        )
+        narrow, wide = (torch.randn(rows, gpt2.width * factor, device=gpt2.device).to(gpt2.dtype) for factor in (1, 4))
+        if isinstance(layers[0], Int8Linear):
+            narrow, wide = map(layers[0].operand, (narrow, wide))
         start = time.perf_counter()
         for index, layer in enumerate(layers):
             output = layer.product(wide if index % 4 == 3 else narrow)

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from exprgen.errors import SettingError
+from exprgen.integrations.running_call import Processor
 from exprgen.models.interfaces import Model, Tokenizer
 from exprgen.tasks.narrowing import TaskGrammar
-
-Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class Peer(Protocol):

@@ -1,10 +1,9 @@
 """Find formulas that explain one column of a table by the others."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from exprgen.cli.options import add_model, add_output, load_generator
-from exprgen.cli.running import names
+from exprgen.cli.running import names, tell
 from exprgen.errors import SettingError, require_count
 from exprgen.files.output import check_output, replacing
 
@@ -37,7 +36,7 @@ def run(arguments: Namespace) -> None:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise SettingError(f"--plot must end in .png, .svg or .pdf, not {arguments.plot.name}")
     inputs = [name.strip() for name in arguments.columns.split(",")] if arguments.columns else []
-    table = read_numbers(arguments.data, [arguments.target, *inputs], others_too=not inputs, tell=_tell)
+    table = read_numbers(arguments.data, [arguments.target, *inputs], others_too=not inputs, tell=tell)
     study = Study(table, arguments.target, arguments.held_out, arguments.seed)
     task = study.task(arguments.ops, arguments.max_nodes)
     options = {"seed": arguments.seed, "temperature": arguments.temperature, "unique": True, "progress": True}
@@ -49,7 +48,3 @@ def run(arguments: Namespace) -> None:
     if arguments.plot:
         with replacing(arguments.plot) as path:
             study.plot(findings, path)
-
-
-def _tell(message: str) -> None:
-    print(f"exprgen: {message}", file=sys.stderr)

@@ -29,6 +29,11 @@ def names(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
+def tell(message: str) -> None:
+    """For the user, apart from the command's output."""
+    print(f"exprgen: {message}", file=sys.stderr)
+
+
 def run_command(command: Callable[[], int | None]) -> NoReturn:
     for library in ("TRANSFORMERS", "HF_HUB", "DATASETS"):
         os.environ.setdefault(f"{library}_VERBOSITY", "error")
@@ -56,9 +61,9 @@ def run_command(command: Callable[[], int | None]) -> NoReturn:
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     if is_main():
-        print(f"exprgen: {message}", file=sys.stderr)
+        tell(str(message))
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"exprgen: {' '.join(message.splitlines())}", file=sys.stderr)
+    tell(" ".join(message.splitlines()))
     sys.exit(status)

@@ -22,6 +22,11 @@ class Mask:
     content: bytes  # equal for masks of the same tokens
 
 
+def narrowed_rows(masks: Sequence[Mask], grammar_masks: Sequence[Mask]) -> list[int]:
+    """The rows in which the budget takes away some token that the grammar allows."""
+    return [row for row, mask in enumerate(masks) if mask.content != grammar_masks[row].content]
+
+
 class Guide(Protocol[StateT]):
     """An `Automaton`, or something wrapped round one. Its states never change, so texts may share and revisit them."""
 

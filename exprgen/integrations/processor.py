@@ -14,7 +14,7 @@ from transformers.utils import ModelOutput
 
 from exprgen.constraints.sources import GrammarSource, compile_grammars
 from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding
-from exprgen.engine.guide import NO_BUDGET, AnyGuide
+from exprgen.engine.guide import NO_BUDGET, AnyGuide, narrowed_rows
 from exprgen.errors import GrammarError, SettingError
 from exprgen.integrations.masking import Masker
 from exprgen.integrations.running_call import GenerateCall, running_call
@@ -80,7 +80,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
 
         masks, prefixes = decoding.masks(), decoding.prefixes
         masked = self._masker(scores, masks)
-        narrowed = [row for row, mask in enumerate(masks) if mask.content != prefixes[row].grammar_mask.content]
+        narrowed = narrowed_rows(masks, [prefix.grammar_mask for prefix in prefixes])
         if narrowed:
             tokens = watcher.preferences(narrowed, scores) if watcher else [UNKNOWN_TOKEN] * len(narrowed)
             for row, token in zip(narrowed, tokens, strict=True):

@@ -1,4 +1,4 @@
-"""What sampling and training both need from a transformers model and its device."""
+"""Loads a transformers model or tokenizer, without running any code that comes with it."""
 
 import pickle
 import sys

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from exprgen.engine.guide import Mask
+from exprgen.engine.guide import Mask, narrowed_rows
 from exprgen.errors import ModelError
 from exprgen.sampling.settings import Settings
 
@@ -51,7 +51,7 @@ class Choices:
 def weigh(
     settings: Settings, masks: list[Mask], grammar_masks: list[Mask], logits_of: Callable[[np.ndarray], torch.Tensor]
 ) -> Choices:
-    narrowed = [row for row, mask in enumerate(masks) if mask.content != grammar_masks[row].content]
+    narrowed = narrowed_rows(masks, grammar_masks)
     tokens, allowed = tabulate(masks + [grammar_masks[row] for row in narrowed])
     logits, flags = logits_of(tokens), torch.from_numpy(allowed)
     log_probs = warped_log_probs(settings, logits, flags[: len(masks)]).numpy()

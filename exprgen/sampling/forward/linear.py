@@ -35,9 +35,6 @@ class Linear:
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.product(inputs, self._gelu)
 
-    def operand(self, inputs: torch.Tensor) -> torch.Tensor:
-        return inputs.to(self._bias.dtype)
-
     def product(self, inputs: torch.Tensor, gelu: bool = False) -> torch.Tensor:
         if self._packed:
             fused: tuple = ("gelu", [], "tanh") if gelu else ("none", [], "")
