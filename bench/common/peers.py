@@ -55,9 +55,12 @@ class XGrammar:
     def compile(self, grammar: str | TaskGrammar) -> Any:
         import xgrammar
 
-        return self._compiler.compile_grammar(
-            xgrammar.Grammar.from_lark(grammar) if isinstance(grammar, str) else gbnf(grammar)
-        )
+        if isinstance(grammar, str):
+            return self._compiler.compile_grammar(xgrammar.Grammar.from_lark(grammar))
+        return self.compile_gbnf(gbnf(grammar))
+
+    def compile_gbnf(self, text: str) -> Any:
+        return self._compiler.compile_grammar(text)
 
     def processor(self, rows: Sequence[Any]) -> Processor:
         from xgrammar.contrib.hf import LogitsProcessor
