@@ -15,7 +15,6 @@ from common.report import prepare_output, print_table, save_results
 import exprgen
 from exprgen.cli.running import Parser, run_command
 from exprgen.generator import Generator
-from exprgen.sampling.forward.attention import Step
 from exprgen.sampling.forward.runner import GPU_STEP_SIZES
 from exprgen.tasks.automata import task_automaton
 
@@ -25,19 +24,19 @@ _REPLAYS = 5
 def host_seconds(generator: Generator, n: int, seed: int) -> tuple[float, float]:
     """Medians for a task that is new, and for one whose masks are known."""
     runner, recorded = tuned_runner(generator), []
-    runner.batch_tokens, runner.free_tokens = GPU_STEP_SIZES
+    runner.batch_tokens, runner.pass_cost = GPU_STEP_SIZES
 
     real_logits = runner.logits
 
-    def keep(step: Step, tokens: np.ndarray) -> torch.Tensor:
-        recorded.append(real_logits(step, tokens))
+    def keep(hidden: torch.Tensor, rows: np.ndarray, tokens: np.ndarray | None) -> torch.Tensor:
+        recorded.append(real_logits(hidden, rows, tokens).cpu())
         return recorded[-1]
 
     def replay(new_task: bool) -> float:
         if new_task:
             task_automaton.cache_clear()
         logits = iter(recorded)
-        with patch.object(runner, "logits", lambda *_: next(logits)):
+        with patch.object(runner, "hidden", lambda _: None), patch.object(runner, "logits", lambda *_: next(logits)):
             start = time.perf_counter()
             again = generator.sample(TASKS[0], n, seed=seed)
             seconds = time.perf_counter() - start

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from common.decoders import tuned_runner
 from common.protocol import TASKS, varied_tasks
@@ -13,8 +14,6 @@ from common.report import prepare_output, print_table, save_results
 import exprgen
 from exprgen.cli.running import Parser, run_command
 from exprgen.generator import Generator
-from exprgen.sampling.forward.cache import Slots
-from exprgen.sampling.prefixes import Prefixes
 
 _PLAIN = exprgen.Task(["x_1", "x_2", "x_3"], ["+", "-", "*", "/", "sin", "cos", "exp"])
 _LIMITED = exprgen.Task(
@@ -29,10 +28,8 @@ def divergence(generator: Generator, samples: list[exprgen.Sample]) -> float:
     for sample in samples:
         prompt = generator.tokenizer.encode(generator.prompt(sample.task))
         ids = torch.tensor([prompt + sample.token_ids[:-1]], device=generator.model.device)
-        tree = Prefixes()
-        slots = Slots(tree, runner.capacity, ids.shape[1], keep_all=False)
-        nodes, _ = slots.missing(tree.add_prompts(ids.tolist()))
-        ours = runner.logits(slots.admit(nodes, nodes[len(prompt) - 1 :]), slice(None))
+        (hidden,) = runner.read(ids.tolist())
+        ours = runner.logits(hidden, np.arange(len(prompt) - 1, len(hidden)), np.arange(len(generator.tokenizer))).cpu()
         exact, processor = (
             generator.model(ids).logits[0, len(prompt) - 1 :].cpu(),
             generator.logits_processor(sample.task, 128),

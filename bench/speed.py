@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ import exprgen
 from exprgen.cli.running import Parser, run_command
 from exprgen.generator import Generator
 from exprgen.models.devices import pick_device, pick_dtype
-from exprgen.sampling.forward.linear import Int8Linear
+from exprgen.sampling.forward.int8 import Int8Linear
 from exprgen.sampling.forward.runner import Runner
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
@@ -75,19 +76,19 @@ def timed(decode: Callable, generator: Generator, work: Work, repeat: bool, pid:
 
 def product_limit(runner: Runner) -> float:
     """Tokens a second if only the model's matrix products took time, at the batch where they are fastest."""
-    gpt2, best = runner.gpt2, 0.0
-    layers = [
-        layer
-        for block in gpt2.blocks
-        for layer in (block.attention_in, block.attention_out, block.mlp_in, block.mlp_out)
-    ]
+    network, best = runner.network, 0.0
+    layers = [projection.product for projection in network.projections if projection.product]
     for rows in (runner.batch_tokens // 2, runner.batch_tokens) * 4:
-        narrow, wide = (torch.randn(rows, gpt2.width * factor, device=gpt2.device).to(gpt2.dtype) for factor in (1, 4))
-        if isinstance(layers[0], Int8Linear):
-            narrow, wide = map(layers[0].operand, (narrow, wide))
+        inputs = {each.inputs: torch.randn(rows, each.inputs).to(network.device, network.dtype) for each in layers}
+        products = [
+            partial(each.product, each.operand(inputs[each.inputs]))
+            if isinstance(each, Int8Linear)
+            else partial(each, inputs[each.inputs])
+            for each in layers
+        ]
         start = time.perf_counter()
-        for index, layer in enumerate(layers):
-            output = layer.product(wide if index % 4 == 3 else narrow)
+        for product in products:
+            output = product()
         output[0, 0].item()
         best = max(best, rows / (time.perf_counter() - start))
     return best

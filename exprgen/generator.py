@@ -1,7 +1,7 @@
 """A model, its format and the sampler, joined."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from exprgen.engine.automaton import Automaton
 from exprgen.errors import BudgetError, TaskError, require_count
+from exprgen.integrations.fallback_sampler import FallbackSampler
 from exprgen.integrations.processor import GrammarLogitsProcessor
 from exprgen.models.checkpoints import Checkpoint
 from exprgen.models.context import check_context, eos_ids
@@ -23,9 +24,8 @@ from exprgen.models.logits import without_dropout
 from exprgen.models.packing import reads_trees
 from exprgen.models.processes import process_state
 from exprgen.models.vocabularies import vocabulary_of
-from exprgen.sampling.fallback_sampler import FallbackSampler
-from exprgen.sampling.forward.fingerprint import fingerprint
-from exprgen.sampling.forward.gpt2 import is_plain_gpt2
+from exprgen.sampling.forward.eligibility import longest_text
+from exprgen.sampling.forward.keeper import RunnerKeeper
 from exprgen.sampling.forward.linear import sampler_dtype
 from exprgen.sampling.forward.runner import Runner
 from exprgen.sampling.sampler import Draw, Request, Sampler
@@ -54,10 +54,11 @@ def load(
     base_model: str | None = None,
     trainable: bool = False,
     cuda_graphs: bool = False,
+    overlap: bool = False,
 ) -> "Generator":
     """Open a bundled adapter, a folder or a Hub repository.
 
-    Without `dtype`, `generator.model` is float32 and the sampler's own copy is bfloat16 or int8 where that is faster.
+    Without `dtype`, `generator.model` is float32 and the sampler's copy of GPT-2 is bfloat16 or int8 if faster.
     """
     device = pick_device(device)
     fast_dtype = sampler_dtype(dtype or (torch.float32 if trainable else None), device)
@@ -66,16 +67,15 @@ def load(
     format = Format(**checkpoint.format_parts)
     model, tokenizer = checkpoint.open(model_dtype, trainable, base_model)
     model = model.to(device).eval()
-    generator = Generator(model, tokenizer, format, fast_dtype, checkpoint.manifest, cuda_graphs)
+    if dtype is None and model.config.model_type != "gpt2":  # what rounding costs depends on the model
+        fast_dtype = torch.float32
+    generator = Generator(model, tokenizer, format, fast_dtype, checkpoint.manifest, cuda_graphs, overlap)
     generator._model_is_shared = False
     return generator
 
 
 class Generator:
     """Any number of threads may share one. Their rounds of draws take turns."""
-
-    _runner: Runner | None
-    _packed_from: list | None  # the fingerprint of the weights that the runner holds
 
     def __init__(
         self,
@@ -85,12 +85,12 @@ class Generator:
         dtype: torch.dtype = torch.float32,
         record: Mapping[str, Any] | None = None,
         cuda_graphs: bool = False,
+        overlap: bool = False,
     ) -> None:
         self.model, self.tokenizer, self.format, self.dtype = model, tokenizer, format, dtype
         self.record = dict(record or {})  # the adapter's manifest
         self.vocabulary = vocabulary_of(tokenizer, eos_ids(model, tokenizer))
-        self._cuda_graphs = cuda_graphs
-        self._start_unpacked()
+        self._keeper = RunnerKeeper(cuda_graphs, overlap)
 
     @property
     def model(self) -> Model:
@@ -104,11 +104,7 @@ class Generator:
 
     def __getstate__(self) -> dict[str, Any]:
         self._model_is_shared = True  # with a shallow copy
-        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_runner", "_packed_from")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._start_unpacked()
+        return vars(self) | {"_keeper": copy(self._keeper)}
 
     def prompt(self, task: Task) -> str:
         return self.format.prompt(task)
@@ -163,14 +159,14 @@ class Generator:
             for each in tasks
         ]
         rng = np.random.default_rng(None if seed is None else [seed, process_state().process_index if sharded else 0])
-        return self._fill(quotas, settings, rng, progress, sharded)
+        return self._fill(quotas, settings, rng, seed is not None, progress, sharded)
 
     def log_prob(self, samples: Sample | Iterable[Sample]) -> torch.Tensor:
         """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
         samples = [samples] if isinstance(samples, Sample) else list(samples)
         parts = [torch.zeros(0, device=self._model.device)]
         with_gradients = torch.is_grad_enabled() and hasattr(self._model, "peft_config")
-        with self._lock, without_dropout(self._model), torch.set_grad_enabled(with_gradients):
+        with self._keeper.lock, without_dropout(self._model), torch.set_grad_enabled(with_gradients):
             for (settings, _), run in groupby(
                 enumerate(samples), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
             ):
@@ -183,27 +179,20 @@ class Generator:
 
     def runner(self) -> Runner | None:
         """The tuned forward pass, packed again whenever the weights have changed; None for a model it does not fit."""
-        with self._lock:
-            if not is_plain_gpt2(self._model):
-                self._packed_from = self._runner = None
-            elif self._packed_from is None or self._model_is_shared:
-                current = [self.dtype, *fingerprint(self._model)]
-                if current != self._packed_from:
-                    self._packed_from = None  # so that an interrupted packing is done again
-                    if not (self._runner and self._runner.repack(self._model, self.dtype)):
-                        self._runner = Runner(self._model, self.dtype, self._cuda_graphs)
-                    self._packed_from = current
-            return self._runner
+        with self._keeper.lock:
+            return self._keeper.current(self._model, self.tokenizer, self.dtype, self._model_is_shared)
 
     def __repr__(self) -> str:
         return f"Generator({self._model.name_or_path!r}, {self.format}, {self._model.device})"
 
-    def _start_unpacked(self) -> None:
-        self._lock = threading.RLock()
-        self._runner = self._packed_from = None
-
     def _fill(
-        self, quotas: list[Quota], settings: Settings, rng: np.random.Generator, progress: bool, sharded: bool
+        self,
+        quotas: list[Quota],
+        settings: Settings,
+        rng: np.random.Generator,
+        seeded: bool,
+        progress: bool,
+        sharded: bool,
     ) -> Iterator[Sample]:
         together = min(max(1, DRAWS_PER_ROUND // quotas[0].n), MAX_CACHED_TASKS)
         done = 0
@@ -215,11 +204,13 @@ class Generator:
                 sampler, packed_from = None, None
                 ready: list[list[Sample]] = [[] for _ in group]
                 while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
-                    with self._lock, without_dropout(self._model):
+                    with self._keeper.lock:
                         runner = self.runner()
-                        if sampler is None or packed_from is not self._packed_from:  # its tree is of the old weights
-                            tasks, packed_from = [quota.task for quota in group], self._packed_from
-                            sampler = self._sampler(runner, tasks, settings, rng, group[0].unique, sharded)
+                        # An earlier sampler's tree may be of the old weights.
+                        if sampler is None or packed_from is not self._keeper.packed_from:
+                            tasks, packed_from = [quota.task for quota in group], self._keeper.packed_from
+                            sampler = self._sampler(runner, tasks, settings, rng, group[0].unique, seeded)
+                            sampler = ShardedSampler(sampler) if sharded else sampler
                         draws = sampler.draw(counts, lambda drawn: bar.update(min(drawn, bar.total - bar.n)))
                     for quota, count, own, kept in zip(group, counts, draws, ready, strict=True):
                         if count:
@@ -239,24 +230,22 @@ class Generator:
         settings: Settings,
         rng: np.random.Generator,
         without_replacement: bool,
-        sharded: bool,
+        seeded: bool,
     ) -> Sampler:
         requests = list(map(self._request, tasks))
         for request in requests:
             request.guide.check_budget(settings.max_new_tokens)
-        sampler: Sampler = (
-            TreeSampler(runner, requests, settings, rng, without_replacement)
-            if runner
-            else FallbackSampler(self._model, requests, settings, rng)
-        )
-        return ShardedSampler(sampler) if sharded else sampler
+        longest = max(len(request.prompt) for request in requests) + settings.max_new_tokens
+        if runner is None or longest > longest_text(self._model):
+            return FallbackSampler(self._model, requests, settings, rng)
+        return TreeSampler(runner, requests, settings, rng, without_replacement, repeatable=seeded)
 
     def _request(self, task: Task) -> Request:
         return Request(self.tokenizer.encode(self.prompt(task)), self.automaton(task))
 
     def _sample(self, task: Task, draw: Draw, settings: Settings) -> Sample:
         text = self.format.expression(self.vocabulary.text(draw.tokens))
-        return Sample(task, list(draw.tokens), draw.logprob, settings, self.format.notation, text, draw.closed)
+        return Sample(task, draw.tokens, draw.logprob, settings, self.format.notation, text, draw.closed)
 
     def _check_context(self, task: Task, max_new_tokens: int) -> None:
         require_count("max_new_tokens", max_new_tokens, 0, BudgetError)

@@ -5,15 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from common.decoders import GenerateDecoder
 from exprgen import Generator, Task
 from exprgen.engine.guide import Guide, Mask
 from exprgen.engine.vocabulary import Vocabulary
-from exprgen.sampling.distribution import Choices, warped_log_probs
-from exprgen.sampling.forward.attention import Step
-from exprgen.sampling.prefixes import Branches
 from exprgen.sampling.sampler import Request
 from exprgen.sampling.settings import Settings
 from exprgen.sampling.tree_sampler import TreeSampler
@@ -52,17 +48,6 @@ class _NoGrammar(Guide[tuple[bytes, int]]):
         return length >= self._budget or bool(self._marker and self._marker.encode() in text)
 
 
-class _WideSampler(TreeSampler):
-    def _score(self, step: Step, branches: Branches) -> Choices:
-        tokens = branches.mask[0].tokens
-        logits = self._runner.logits(step, slice(len(tokens)))
-        if top_k := self._settings.top_k:  # spares sorting the whole vocabulary
-            tokens = logits.topk(min(top_k, len(tokens))).indices.unique().numpy()
-            logits = logits[:, tokens]
-        log_probs = warped_log_probs(self._settings, logits, torch.tensor(True)).numpy()
-        return Choices(tokens, log_probs, np.zeros(log_probs.shape))
-
-
 class UnmaskedDecoder(GenerateDecoder):
     """generate() itself, for a model that the loop does not fit."""
 
@@ -75,8 +60,6 @@ class UnmaskedDecoder(GenerateDecoder):
             return super().batch(tasks, seed, settings, suffix)
         guide = _NoGrammar(generator.vocabulary, generator.format.end_marker, settings["max_new_tokens"])
         requests = [Request(generator.tokenizer.encode(generator.prompt(task) + suffix), guide) for task in counts]
-        sampler = _WideSampler(
-            runner, requests, Settings(**settings), np.random.default_rng(seed), without_replacement=False
-        )
+        sampler = TreeSampler(runner, requests, Settings(**settings), np.random.default_rng(seed), repeatable=True)
         draws = dict(zip(counts, sampler.draw(list(counts.values()), lambda _: None), strict=True))
         return [guide.own_tokens(draws[task].pop().tokens) for task in tasks]

@@ -7,7 +7,7 @@ from pathlib import Path
 from exprgen.cli.options import add_device, add_sampling
 from exprgen.errors import BudgetExceeded, require_count
 
-_BATCH_ROWS = 32
+_BATCH_ROWS = 256  # outputs are printed a batch at a time
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,35 +37,32 @@ def run(arguments: Namespace) -> None:
     require_count("seed", arguments.seed or 0, 0)
     load_grammar(arguments.grammar, arguments.start)  # most faults show here, before a model is fetched
 
-    import torch
+    import numpy as np
     from tqdm import tqdm
 
     from exprgen.integrations.generate import generate
     from exprgen.models.devices import pick_device, pick_dtype
-    from exprgen.models.loading import load_model, load_tokenizer, loading
+    from exprgen.models.loading import load_model, load_tokenizer
     from exprgen.sampling.settings import Settings
 
     settings = Settings(arguments.temperature, arguments.top_k, arguments.top_p, arguments.max_new_tokens)
-    device, tokenizer, prompt = pick_device(arguments.device), load_tokenizer(arguments.model), arguments.prompt
-    if arguments.chat:
-        with loading(f"the chat template of {arguments.model}"):
-            prompt = tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
-            )
-    model = load_model(arguments.model, pick_dtype(arguments.dtype or "float32", device)).to(device)
-    torch.manual_seed(torch.seed() if arguments.seed is None else arguments.seed % 2**64)
+    device, tokenizer = pick_device(arguments.device), load_tokenizer(arguments.model)
+    prompt = [{"role": "user", "content": arguments.prompt}] if arguments.chat else arguments.prompt
+    model_dtype = "float32" if arguments.dtype in (None, "int8") else arguments.dtype
+    model = load_model(arguments.model, pick_dtype(model_dtype, device)).to(device)
     options = {"temperature": settings.temperature, "top_k": settings.top_k or 0, "top_p": settings.top_p or 1.0}
-    left_out = 0
+    rng, left_out = np.random.default_rng(arguments.seed), 0
     for first in tqdm(range(0, arguments.n, _BATCH_ROWS), disable=None, delay=1, unit="batch", leave=False):
-        prompts = [prompt] * min(_BATCH_ROWS, arguments.n - first)
         for output in generate(
             model,
             tokenizer,
-            prompts,
+            [prompt] * min(_BATCH_ROWS, arguments.n - first),
             arguments.grammar,
             settings.max_new_tokens,
             start=arguments.start,
             on_budget="close",
+            seed=int(rng.integers(2**62)),
+            dtype="int8" if arguments.dtype == "int8" else None,
             do_sample=True,
             **options,
         ):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="default: cuda if there is one")
-    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16", "int8"), help="int8: the GPT-2 loop only")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16", "int8"), help="int8 needs an x86 CPU")
 
 
 def add_format(parser: ArgumentParser) -> None:

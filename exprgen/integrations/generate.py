@@ -1,42 +1,53 @@
-"""generate() wrapped so that it cannot return an invalid text, nor one that the budget changed unnoticed."""
+"""`exprgen.generate`: it cannot return an invalid text, nor one that the budget changed unnoticed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import torch
+from tqdm import tqdm
 
 from exprgen.constraints.sources import GrammarSource, compile_grammars
-from exprgen.engine.guide import AnyGuide
-from exprgen.engine.healing import Healing
-from exprgen.errors import BudgetExceeded, SettingError
-from exprgen.integrations.healed_calls import HealedStreamer, MinimumAfterHealing
-from exprgen.integrations.model_call import ModelCall, left_padded
-from exprgen.integrations.outputs import Output, OutputProcessor
+from exprgen.errors import BudgetExceeded, SettingError, require_count
+from exprgen.integrations.batch import Batch
+from exprgen.integrations.model_call import ModelCall
+from exprgen.integrations.outputs import Output
+from exprgen.integrations.prompts import Prompt, encode, listed
+from exprgen.integrations.through_loop import keeper_of, option_that_loop_lacks, outputs_from_loop
+from exprgen.integrations.through_transformers import outputs_from_transformers
 from exprgen.models.context import check_context, eos_ids
 from exprgen.models.interfaces import Model, Tokenizer
 from exprgen.models.vocabularies import vocabulary_of
+from exprgen.sampling.forward.eligibility import longest_text
+from exprgen.sampling.forward.linear import own_dtype, sampler_dtype
 
 
 def generate(
     model: Model,
     tokenizer: Tokenizer,
-    prompts: str | Sequence[str],
+    prompts: Prompt | Sequence[Prompt],
     grammar: GrammarSource | Sequence[GrammarSource],
     max_new_tokens: int,
     *,
     start: str = "start",
     on_budget: Literal["raise", "close"] = "raise",
+    seed: int | None = None,
+    dtype: str | torch.dtype | None = None,
+    fast: bool | None = None,
+    progress: bool = False,
     **options: Any,
 ) -> list[Output]:
-    """Valid texts, without their prompts: `num_return_sequences` for each prompt. `options` go to `model.generate`.
+    """Valid texts, without their prompts: `num_return_sequences` for each prompt or chat.
 
-    If the budget overruled the model in any of them, this raises `BudgetExceeded`, unless `on_budget` is "close".
+    `options` are those of `model.generate`. If the budget overruled the model in any text, this raises
+    `BudgetExceeded`, unless `on_budget` is "close". `fast` insists on exprgen's own loop, or with False on
+    transformers'. `dtype` is the precision of our loop, and by default the model's.
     """
     if on_budget not in ("raise", "close"):
         raise SettingError(f"on_budget must be 'raise' or 'close', not {on_budget!r}")
+    require_count("seed", 0 if seed is None else seed, 0)
     vocabulary = vocabulary_of(tokenizer, _eos(model, tokenizer, options))
     call = ModelCall(model, vocabulary.eos, options)
-    prompts = [prompts] if isinstance(prompts, str) else list(prompts)
+    prompts = listed(prompts)
     automata = compile_grammars(grammar, vocabulary, start)
     if len(automata) not in (1, len(prompts)):
         raise SettingError(f"{len(automata)} grammars for {len(prompts)} prompts; give one, or one for each")
@@ -44,25 +55,14 @@ def generate(
         automaton.check_budget(max_new_tokens)
     if not prompts:
         return []
-    automata = automata * (len(prompts) // len(automata))
-    pad = vocabulary.eos[0]
-    opening = [pad if tokenizer.bos_token_id is None else tokenizer.bos_token_id]
-    rows = [_encode(tokenizer, prompt) or opening for prompt in prompts]
-    check_context(model, max(map(len, rows)), max_new_tokens)
+    rows = [encode(tokenizer, prompt) for prompt in prompts]
+    check_context(model, max(1, *map(len, rows)), max_new_tokens)
+    opening = vocabulary.eos[0] if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    batch = Batch(rows, automata * (len(prompts) // len(automata)), max_new_tokens, opening)
 
-    guides: Sequence[AnyGuide] = automata
-    budget = max_new_tokens
-    healings = [Healing(automaton, row[-1]) for automaton, row in zip(automata, rows, strict=True)]
-    if any(healing.heals for healing in healings):
-        if (streamer := options.get("streamer")) is not None:
-            whole_prompts = left_padded(rows, pad, torch.device("cpu"))["input_ids"]
-            call.options["streamer"] = HealedStreamer(streamer, whole_prompts, healings)
-        rows = [row[: len(row) - healing.heals] or opening for row, healing in zip(rows, healings, strict=True)]
-        if least := call.setting("min_new_tokens"):
-            call.processors.insert(0, MinimumAfterHealing(healings, max(map(len, rows)), least))
-        guides, budget = healings, max_new_tokens + 1
-    call.processors.append(processor := OutputProcessor.following(guides, budget))
-    outputs = processor.outputs(call.run(rows, budget))
+    total = len(prompts) * (call.setting("num_return_sequences") or 1)
+    with tqdm(total=total, disable=None if progress else True, delay=1, unit="text", leave=False) as bar:
+        outputs = _outputs(model, tokenizer, call, batch, seed, dtype, fast, bar.update)
     if on_budget == "raise" and (closed := sum(output.closed for output in outputs)):
         raise BudgetExceeded(
             f"the budget of {max_new_tokens} tokens overruled the model in {closed} of {len(outputs)} outputs; "
@@ -72,14 +72,39 @@ def generate(
     return outputs
 
 
+def _outputs(
+    model: Model,
+    tokenizer: Tokenizer,
+    call: ModelCall,
+    batch: Batch,
+    seed: int | None,
+    dtype: str | torch.dtype | None,
+    fast: bool | None,
+    progress: Callable[[int], object],
+) -> list[Output]:
+    """From our own loop if it fits, and otherwise from transformers'."""
+    precision = None if dtype is None else sampler_dtype(dtype, model.device)
+    changes_precision = precision not in (None, model.dtype)
+    if fast is False:
+        obstacle: str | None = "fast is False"
+    elif not (fast or changes_precision) and model.device.type != "cpu":
+        obstacle = "it has run only on CPUs"
+    elif batch.longest > longest_text(model):
+        obstacle = f"the model's rotary positions change past {longest_text(model)} tokens"
+    elif not (obstacle := option_that_loop_lacks(call)):
+        keeper = keeper_of(model)
+        with keeper.lock:
+            if runner := keeper.current(model, tokenizer, precision or own_dtype(model)):
+                return outputs_from_loop(runner, call, batch, seed, progress)
+            obstacle = keeper.obstacle
+    if fast or changes_precision:
+        wish = "fast=True" if fast else f"dtype={dtype}"
+        raise SettingError(f"{wish} needs exprgen's own loop, which cannot serve this call: {obstacle}")
+    return outputs_from_transformers(call, batch, seed, progress)
+
+
 def _eos(model: Model, tokenizer: Tokenizer, options: dict[str, Any]) -> list[int]:
     for given in (options.get("eos_token_id"), getattr(options.get("generation_config"), "eos_token_id", None)):
         if given is not None:
             return torch.as_tensor(given).flatten().tolist()
     return eos_ids(model, tokenizer)
-
-
-def _encode(tokenizer: Tokenizer, prompt: str) -> list[int]:
-    # A chat template may have written the BOS that the tokenizer would add.
-    has_bos = bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
-    return tokenizer.encode(prompt, add_special_tokens=not has_bos)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers import GenerationConfig
 
 from exprgen.errors import ExprgenError, ModelError, SettingError, one_line
 from exprgen.integrations.running_call import Processor
@@ -18,6 +19,8 @@ _REFUSED = {
     **dict.fromkeys(("constraints", "force_words_ids", "diversity_penalty", "assistant_ensemble_weight"), _DROPS_MASK),
     **dict.fromkeys(("inputs", "input_ids", "inputs_embeds", "attention_mask", "token_healing"), _SET_HERE),
 }
+_SETTINGS = set(vars(GenerationConfig()))
+_DEFAULTS = GenerationConfig._get_default_generation_params()
 
 
 class ModelCall:
@@ -41,9 +44,30 @@ class ModelCall:
                 if settings.get(name) is not None and (reason == _SET_HERE and name in self.options or settings[name]):
                     raise SettingError(f"{name} {reason}")
 
+    @property
+    def device(self) -> torch.device:
+        return self._model.device
+
+    @property
+    def extra_arguments(self) -> set[str]:
+        """The options that are no settings of a `GenerationConfig`, such as a streamer."""
+        return {name for name, value in self.options.items() if value is not None} - _SETTINGS
+
     def setting(self, name: str) -> Any:
-        """The value that the call will use, wherever it comes from."""
-        return self.options.get(name, getattr(self._config or self._model.generation_config, name))
+        """The value that the call will use: as given, or from the given config, the model's or transformers'."""
+        if name in self.options:
+            return self.options[name]
+        values = (getattr(config, name, None) for config in (self._config, self._model.generation_config))
+        return next((value for value in values if value is not None), _DEFAULTS.get(name))
+
+    def changed_settings(self) -> dict[str, Any]:
+        """Those that are neither off nor at transformers' default."""
+        values = {name: self.setting(name) for name in sorted(_SETTINGS) if not name.startswith("_")}
+        return {
+            name: value
+            for name, value in values.items()
+            if value is not None and value is not False and not (np.isscalar(value) and value == _DEFAULTS.get(name))
+        }
 
     def run(
         self, prompts: list[list[int]], max_new_tokens: int, stop: Callable[..., torch.Tensor] | None = None

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from exprgen.engine.decoding import Prefix, is_complete
+from exprgen.engine.guide import AnyGuide
 from exprgen.engine.healing import Healing
 from exprgen.errors import SettingError
 from exprgen.integrations.processor import GrammarLogitsProcessor
@@ -25,6 +26,14 @@ class Output(str):
         output = super().__new__(cls, text)
         output.closed, output.token_ids, output.logprob = closed, list(token_ids), logprob
         return output
+
+
+def output_of(guide: AnyGuide, tokens: list[int], logprob: float, closed: bool) -> Output:
+    """Without the part of the prompt that a healed text wrote again."""
+    if isinstance(guide, Healing) and guide.heals:
+        text = guide.vocabulary.text(tokens, len(guide.piece))
+        return Output(text, closed, tokens[tokens[0] == guide.last_token :], logprob)
+    return Output(guide.vocabulary.text(tokens), closed, tokens, logprob)
 
 
 class OutputProcessor(GrammarLogitsProcessor):
@@ -67,7 +76,4 @@ class OutputProcessor(GrammarLogitsProcessor):
     def _output(self, path: list[tuple[Prefix, int]], closed: bool) -> Output:
         guide, tokens = path[0][0].guide, [token for _, token in path]
         logprob = sum(float(self._log_probs[prefix][token]) for prefix, token in path)
-        if isinstance(guide, Healing) and guide.heals:
-            text = guide.vocabulary.text(tokens, len(guide.piece))
-            return Output(text, closed, tokens[tokens[0] == guide.last_token :], logprob)
-        return Output(guide.vocabulary.text(tokens), closed, tokens, logprob)
+        return output_of(guide, tokens, logprob, closed)

@@ -16,11 +16,11 @@ from exprgen.constraints.sources import GrammarSource, compile_grammars
 from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding
 from exprgen.engine.guide import NO_BUDGET, AnyGuide, narrowed_rows
 from exprgen.errors import GrammarError, SettingError
-from exprgen.integrations.masking import Masker
 from exprgen.integrations.running_call import GenerateCall, running_call
 from exprgen.integrations.watching import Watcher
 from exprgen.models.interfaces import Tokenizer
 from exprgen.models.vocabularies import vocabulary_of
+from exprgen.sampling.masking import Masker
 
 _REMEMBERED_LOOPS = 16
 

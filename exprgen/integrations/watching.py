@@ -5,8 +5,8 @@ import torch
 
 from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding
 from exprgen.errors import SettingError
-from exprgen.integrations.masking import Masker
 from exprgen.integrations.running_call import GenerateCall, Processor, peek_draw
+from exprgen.sampling.masking import Masker
 
 
 class Watcher:

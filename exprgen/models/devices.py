@@ -1,5 +1,8 @@
 """Where a model runs, and in which precision."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 
 from exprgen.errors import SettingError, one_line
@@ -31,3 +34,23 @@ def pick_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.d
     if name not in DTYPES:
         raise SettingError(f"unknown dtype {name!r}; choose from {', '.join(DTYPES)}")
     return DTYPES[name]
+
+
+def to_device(values: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Without waiting for the work that a CUDA device has queued."""
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def start_download(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Gives a function that waits for the copy on the CPU, but not for any work that is queued after it."""
+    if not tensor.is_cuda:
+        return tensor.cpu
+    copy = tensor.to("cpu", non_blocking=True)
+    done = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> torch.Tensor:
+        done.synchronize()
+        return copy
+
+    return wait

@@ -1,25 +1,136 @@
-"""Guesses the next tokens, so that they can be run ahead: the model will do what it did last time in a like place."""
+"""Guesses the next token, so that it can be run ahead. A wrong guess costs time, and changes no result.
+
+It mixes three sources: the text that the constraint predicts, what the prompt has after the same tokens, and what the
+model did before in a like place. The more often it has seen a place, the more the last one counts.
+"""
 
 from collections.abc import Sequence
-
-import numpy as np
+from itertools import groupby
+from os.path import commonprefix
+from typing import NamedTuple
 
 from exprgen.engine.guide import Mask
 
+_MOST_ENTRIES = 20_000
+_MOST_TOKENS = 12  # that one tally keeps
+_MEMORY = 64  # visits, after which the older ones fade
+_SPELLED_UP_TO = 256  # tokens; a wider mask is free text
+_MOST_BRANCHES = 4
+_TRUST_IN_SPELLING, _TRUST_IN_PROMPT = 0.9, 0.5
+_COPY = -1  # stands for whichever token the prompt suggests
 
-class Drafter:
+
+class Place(NamedTuple):
     """Masks are told apart by content: a full automaton makes them anew, and that must not change a seeded run."""
 
+    mask: Mask
+    before_last: int
+    last: int
+    prompt: "PromptIndex"
+
+
+class PromptIndex:
+    """What follows a token or two in a prompt. Spaces round a token do not count: a copy often starts without one."""
+
+    def __init__(self, prompt: Sequence[int], pieces: list[bytes]) -> None:
+        self.pieces = pieces
+        words = list(map(self._word, prompt))
+        self._after_one = dict(zip(words, prompt[1:], strict=False))
+        self._after_two = dict(zip(zip(words, words[1:], strict=False), prompt[2:], strict=False))
+
+    def suggest(self, place: Place) -> tuple[int | None, int]:
+        """A token that the mask allows, and how many tokens matched before it."""
+        last, allowed = self._word(place.last), place.mask.tokens
+        token, matched = self._after_two.get((self._word(place.before_last), last)), 2
+        if token is None:
+            token, matched = self._after_one.get(last), 1
+        if token is None or token > allowed[-1] or allowed[allowed.searchsorted(token)] != token:
+            return None, 0
+        return token, matched
+
+    def _word(self, token: int) -> bytes:
+        return self.pieces[token].strip() if token < len(self.pieces) else b""
+
+
+class _Tally:
+    __slots__ = ("visits", "weights")
+
     def __init__(self) -> None:
-        self._seen: dict[tuple[bytes, int] | bytes, tuple[np.ndarray, np.ndarray]] = {}
+        self.visits, self.weights = 0.0, dict[int, float]()
 
-    def learn(self, masks: Sequence[Mask], lasts: Sequence[int], tokens: np.ndarray, log_probs: np.ndarray) -> None:
-        for mask, last, row in zip(masks, lasts, log_probs, strict=True):
-            self._seen[mask.content] = self._seen[mask.content, last] = tokens, row
+    def add(self, chances: list[tuple[int, float]]) -> None:
+        weights = self.weights
+        for token, chance in chances:
+            weights[token] = weights.get(token, 0) + chance
+        self.visits += 1
+        if self.visits > _MEMORY or len(weights) > 2 * _MOST_TOKENS:
+            fade = 0.5 if self.visits > _MEMORY else 1
+            best = sorted(weights, key=weights.__getitem__)[-_MOST_TOKENS:]
+            self.visits, self.weights = self.visits * fade, {token: weights[token] * fade for token in best}
 
-    def likely(self, mask: Mask, last: int, least: float) -> list[tuple[float, int]]:
-        """Chances above `least`, with their tokens, from what followed this mask and if possible this last token."""
-        seen = self._seen.get((mask.content, last)) or self._seen.get(mask.content)
-        tokens = seen[0] if seen else mask.tokens
-        shares = np.exp(seen[1]) if seen else np.full(len(tokens), 1 / len(tokens))
-        return list(zip(shares[shares > least].tolist(), tokens[shares > least].tolist(), strict=True))
+
+class Drafter:
+    def __init__(self) -> None:
+        self._tallies: dict[tuple, _Tally] = {}
+        self._spellings: dict[bytes, dict[int, float]] = {}
+
+    def learn(self, place: Place, chances: list[tuple[int, float]]) -> None:
+        """A wider context learns only while the narrower ones are new, since it is asked only then."""
+        if len(self._tallies) + len(self._spellings) > _MOST_ENTRIES:
+            self._tallies, self._spellings = {}, {}
+        copied, matched = place.prompt.suggest(place)
+        *narrower, widest = _contexts(place, matched)
+        for context in narrower:
+            tally = self._tallies.get(context) or self._tallies.setdefault(context, _Tally())
+            tally.add(chances)
+            if tally.visits > 2:
+                return
+        general = [(_COPY if token == copied else token, chance) for token, chance in chances]
+        self._tallies.setdefault(widest, _Tally()).add(general)
+
+    def likely(self, place: Place) -> dict[int, float]:
+        """Tokens that the mask allows, with their chances."""
+        copied, matched = place.prompt.suggest(place)
+        chances: dict[int, float] = {}
+        left = 1.0  # each context leaves to the wider ones the weight of one visit
+        for context in _contexts(place, matched):
+            if tally := self._tallies.get(context):
+                left /= tally.visits + 1
+                for token, weight in tally.weights.items():
+                    chances[token] = chances.get(token, 0) + weight * left
+        guesses = self._spelled(place.mask, place.prompt.pieces) or {_COPY: _TRUST_IN_PROMPT}
+        for token, chance in guesses.items():
+            chances[token] = chances.get(token, 0) + chance * left
+        if (chance := chances.pop(_COPY, 0)) and copied is not None:
+            chances[copied] = chances.get(copied, 0) + chance
+        return chances
+
+    def _spelled(self, mask: Mask, pieces: list[bytes]) -> dict[int, float]:
+        if len(mask.tokens) > _SPELLED_UP_TO:
+            return {}
+        if mask.content not in self._spellings:
+            self._spellings[mask.content] = _usual_tokens({pieces[token]: token for token in mask.tokens.tolist()})
+        return self._spellings[mask.content]
+
+
+def _contexts(place: Place, matched: int) -> tuple[tuple, ...]:
+    content = place.mask.content
+    return (content, place.before_last, place.last), (content, place.last), (matched, content)
+
+
+def _usual_tokens(tokens: dict[bytes, int]) -> dict[int, float]:
+    """For each first byte, the longest token within the text that must then follow. Tokenizers mostly write that one.
+
+    Of `n`, `na`, `nam` and `name` it is `name`. Of `:`, `:"`, `:"$` and `:"/` it is `:"`, where the others part.
+    """
+    usual = []
+    for _, run in groupby(sorted(tokens), lambda piece: piece[:1]):
+        pieces = list(run)
+        ends = [piece for piece, after in zip(pieces, [*pieces[1:], None], strict=True) if not _extends(after, piece)]
+        known = commonprefix(ends)
+        usual.append(tokens[max((piece for piece in pieces if known.startswith(piece)), key=len, default=pieces[0])])
+    return dict.fromkeys(usual, _TRUST_IN_SPELLING / len(usual)) if len(usual) <= _MOST_BRANCHES else {}
+
+
+def _extends(longer: bytes | None, piece: bytes) -> bool:
+    return longer is not None and longer.startswith(piece)

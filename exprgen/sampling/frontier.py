@@ -2,33 +2,35 @@
 
 import numpy as np
 
-from exprgen.sampling.distribution import Choices
-from exprgen.sampling.prefixes import Branches
+from exprgen.sampling.choices import Choices
+from exprgen.sampling.prefixes import Draws
 
 
 class Frontier:
     def __init__(self) -> None:
-        self._parents: list[Branches] = []
+        self._parents: list[Draws] = []
         self._count = 0
         self._parts: list[list[np.ndarray]] = []  # row of a parent, token, and the branch's logprob and log_own
 
-    def add(self, parents: Branches, untaken: Choices) -> None:
-        """`untaken` has a row for each parent, and -inf for each token that is taken or not allowed."""
-        places = rows, columns = np.nonzero(untaken.log_probs > -np.inf)
-        totals = parents.logprob[rows] + untaken.log_probs[places], parents.log_own[rows] + untaken.log_own[places]
-        self._parts.append([rows + self._count, untaken.tokens[columns], *totals])
+    def add(self, parents: Draws, choices: Choices, rows: np.ndarray, untaken: np.ndarray) -> None:
+        """Each parent has a row of `choices`, and a row of flags for the tokens there that no draw took."""
+        owners, columns = np.nonzero(untaken & (choices.log_probs[rows] > -np.inf))
+        logprob = parents.logprob[owners] + choices.log_probs[rows[owners], columns]
+        log_own = parents.log_own[owners] + choices.log_own(rows[owners], columns)
+        self._parts.append([owners + self._count, choices.tokens[rows[owners], columns], logprob, log_own])
         self._parents.append(parents)
         self._count += len(parents)
 
-    def take(self, count: int, rng: np.random.Generator) -> tuple[Branches, np.ndarray]:
-        """Spread `count` draws by probability: the branches before their next token, and that token."""
-        columns = rows, tokens, totals, log_own = list(map(np.concatenate, zip(*self._parts, strict=True)))
-        self._parents = [parents := Branches.joined(self._parents)]
-        if not len(totals):
+    def take(self, count: int, rng: np.random.Generator) -> tuple[Draws, np.ndarray]:
+        """Spread `count` draws by probability: the draws before their next token, and that token."""
+        columns = rows, tokens, logprob, log_own = list(map(np.concatenate, zip(*self._parts, strict=True)))
+        self._parents = [parents := Draws.joined(self._parents)]
+        if not len(logprob):
             return parents[rows], tokens
-        weights = np.exp(totals - totals.max())
-        chosen, counts = np.unique(rng.choice(len(weights), count, p=weights / weights.sum()), return_counts=True)
+        weights = np.exp(logprob - logprob.max())
+        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
         self._parts = [[np.delete(column, chosen) for column in columns]]
         taken = parents[rows[chosen]]
-        taken.logprob, taken.log_own, taken.draws = totals[chosen], log_own[chosen], counts
+        taken.logprob, taken.log_own = logprob[chosen], log_own[chosen]
+        taken.closed = rng.random(count) >= np.exp(taken.log_own)
         return taken, tokens[chosen]

@@ -9,31 +9,37 @@ ROOT = 0
 
 
 class Prefixes:
-    """A node is a number, which stands for a token after its parent's prefix. A parent's number is the lower."""
+    """A node is a number, which stands for a token after its parent's prefix. A parent's number is the lower.
 
-    def __init__(self) -> None:
+    `prompts` has the nodes of each prompt. Prompts share what they have in common, except for their last tokens.
+    """
+
+    def __init__(self, prompts: Sequence[Sequence[int]]) -> None:
         self.size = 1
-        self._hold(np.array([[ROOT], [0], [-1], [0]], dtype=np.int32))
+        self._hold(np.array([[ROOT], [-1], [-1], [0]], dtype=np.int32))
+        paths, before = {}, np.zeros(0, dtype=int)
+        for index in sorted(range(len(prompts)), key=lambda index: list(prompts[index][:-1])):
+            tokens = np.array(prompts[index])
+            length = min(len(before), len(tokens) - 1)
+            shared = int(np.append(self.token[before[:length]] != tokens[:length], True).argmax())
+            path = np.append(before[:shared], np.arange(self.size, self.size + len(tokens) - shared))
+            self.add(np.append(ROOT, path)[shared:-1], tokens[shared:], np.arange(shared, len(tokens)))
+            paths[index], before = path, path[:-1]
+        self.prompts = [paths[index] for index in range(len(prompts))]
+        self.prompt_ending_at = {int(path[-1]): path for path in self.prompts}
+        self.prompt_nodes = self.size  # every later node is a token of some output
 
-    def add(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    def add(self, parents: np.ndarray, tokens: np.ndarray, positions: np.ndarray | None = None) -> np.ndarray:
+        """`positions` are needed only if some of the parents are among the new nodes."""
         new = slice(self.size, self.size + len(tokens))
         if new.stop > len(self.parent):
-            self._hold(np.pad(self._columns, ((0, 0), (0, new.stop))))
-        self.parent[new], self.token[new], self.position[new] = parents, tokens, self.position[parents] + 1
+            self._hold(np.pad(self._columns, ((0, 0), (0, new.stop + 1024))))
+        self.parent[new], self.token[new] = parents, tokens
+        self.position[new] = self.position[parents] + 1 if positions is None else positions
         self.size = new.stop
         return np.arange(new.start, new.stop)
 
-    def add_prompts(self, prompts: Sequence[Sequence[int]]) -> np.ndarray:
-        """The node of each prompt's last token. Prompts share the nodes before it."""
-        ends = np.full(len(prompts), ROOT)
-        for position in range(max(map(len, prompts)) - 1):
-            rows = [row for row, prompt in enumerate(prompts) if position < len(prompt) - 1]
-            distinct: dict[tuple[int, int], int] = {}
-            places = [distinct.setdefault((ends.item(row), prompts[row][position]), len(distinct)) for row in rows]
-            ends[rows] = self.add(*np.array(list(distinct)).T)[places]
-        return self.add(ends, np.array([prompt[-1] for prompt in prompts]))
-
-    def spell(self, nodes: np.ndarray, ancestors: np.ndarray) -> list[tuple[int, ...]]:
+    def spell(self, nodes: np.ndarray, ancestors: np.ndarray) -> list[list[int]]:
         """The tokens that lead from each ancestor to its node."""
         lengths = self.position[nodes] - self.position[ancestors]
         ends = lengths.cumsum()
@@ -41,7 +47,7 @@ class Prefixes:
         while (going := left > 0).any():
             nodes, places, left = nodes[going], places[going] - 1, left[going] - 1
             flat[places], nodes = self.token[nodes], self.parent[nodes]
-        tokens = tuple(flat.tolist())
+        tokens = flat.tolist()
         return [tokens[start:end] for start, end in zip((ends - lengths).tolist(), ends.tolist(), strict=True)]
 
     def _hold(self, columns: np.ndarray) -> None:
@@ -50,26 +56,30 @@ class Prefixes:
 
 
 @dataclass(slots=True)
-class Branches:
-    """Each row is a number of draws that have come to the same node."""
+class Draws:
+    """A row for each text that is being drawn. Those that have come to the same node are neighbours."""
 
-    node: np.ndarray
+    number: np.ndarray  # its place among the results
     request: np.ndarray
-    state: np.ndarray
-    mask: np.ndarray  # None once the text has ended
+    node: np.ndarray
+    state: np.ndarray  # as `States` numbers them
     logprob: np.ndarray
-    log_own: np.ndarray  # the log of the chance that the budget has not overruled the model so far
-    draws: np.ndarray
+    log_own: np.ndarray  # the log of the chance that a draw comes to this node without being overruled by the budget
+    closed: np.ndarray
 
     @staticmethod
-    def joined(parts: Iterable["Branches"]) -> "Branches":
-        return Branches(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
+    def joined(parts: Iterable["Draws"]) -> "Draws":
+        return Draws(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.node)
 
-    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Branches":
-        return Branches(*(column[rows] for column in self._columns()))
+    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Draws":
+        return Draws(*(column[rows] for column in self._columns()))
+
+    def leaders(self) -> np.ndarray:
+        """The first row at each node."""
+        return np.flatnonzero(np.diff(self.node, prepend=ROOT))
 
     def _columns(self) -> tuple[np.ndarray, ...]:
-        return self.node, self.request, self.state, self.mask, self.logprob, self.log_own, self.draws
+        return self.number, self.request, self.node, self.state, self.logprob, self.log_own, self.closed

@@ -12,7 +12,7 @@ class Request(NamedTuple):
 
 
 class Draw(NamedTuple):
-    tokens: tuple[int, ...]
+    tokens: list[int]
     logprob: float
     closed: bool = False
 

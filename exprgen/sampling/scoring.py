@@ -38,5 +38,7 @@ def score(
     logits = logits_at(model, on_device(distinct), **{name: on_device(value) for name, value in inputs.items()})
     # The rest is small and in float64, which Apple's GPUs lack.
     logits, taken = logits[:, on_device(columns)].cpu()[torch.from_numpy(repeats)], torch.from_numpy(drawn)
-    steps = warped_log_probs(settings, logits, torch.from_numpy(allowed), taken)[taken]
+    steps = warped_log_probs(settings, logits.double().masked_fill(torch.from_numpy(~allowed), -torch.inf), taken)[
+        taken
+    ]
     return torch.stack([text.sum() for text in steps.split(list(map(len, outputs)))]).float().to(model.device)

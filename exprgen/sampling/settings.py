@@ -13,6 +13,10 @@ class Settings:
     top_k: int | None = None
     top_p: float | None = None
     max_new_tokens: int = 128
+    # Only `exprgen.generate` sets these, from options that it has checked.
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
+    greedy: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.temperature, Real) or not 0 < self.temperature < math.inf:

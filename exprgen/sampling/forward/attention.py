@@ -1,110 +1,95 @@
-"""Attention over a tree: each token reads the cache slots of its own ancestors. One kernel for each kind of device."""
+"""The attention of one forward pass: it stores the new keys and values, and gives each token to a kernel."""
 
-import warnings
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
 
+import numpy as np
 import torch
-from torch.nn import functional
 
-SLOTS_PER_TILE = 256
-QUERIES_PER_BLOCK = 16
+from exprgen.sampling.forward.kernels import BlockAttention, Heads, SparseAttention, widest_union
+from exprgen.sampling.forward.step import Step
 
+TOKENS_PER_BLOCK = 16
 
-class Step(NamedTuple):
-    """The T tokens of one forward pass. Padding is all zeros."""
+# Rough costs on a CPU, in units of one query and one key in the dense kernel.
+_SPARSE_PAIR = 5
+_COPY_OF_KEY = 24  # for each key head
+_DENSE_CALL = 40_000
 
-    tokens: torch.Tensor  # [T]
-    positions: torch.Tensor  # [T]
-    slots: torch.Tensor  # [T], where their keys and values go
-    paths: torch.Tensor  # [T, depth], the slots of each token's ancestors and its own, then zeros
-    wanted: torch.Tensor  # the tokens whose logits are needed
+Kernel = Callable[[torch.Tensor, torch.Tensor, float, float | None], torch.Tensor]
 
 
-class SparseAttention:
-    """For the CPU: two sparse products that read a float32 cache where it lies, and multiply no masked pair.
+class TreeAttention:
+    """With `block_keys`, every shape is fixed in advance, as a GPU needs. Without, it follows the tree's shape."""
 
-    The cache is [tiles, keys or values, heads, slots of the tile, head width], so that one head's keys lie together.
+    def __init__(self, step: Step, heads: Heads, cache: torch.Tensor, block_keys: int | None) -> None:
+        self._step, self._heads, self._cache, self._block_keys = step, heads, cache, block_keys
+        self._new_rows = heads.cache_rows(step.slots.long()).flatten()
+        self._kernels: dict[int | None, Kernel] = {}  # by sliding window
+
+    def __call__(
+        self,
+        layer: int,
+        query: torch.Tensor,
+        keys_and_values: torch.Tensor,
+        scale: float,
+        window: int | None,
+        cap: float | None,
+    ) -> torch.Tensor:
+        cache = self._cache[layer]
+        cache.index_copy_(0, self._new_rows, keys_and_values.view(-1, self._heads.size).to(cache.dtype))
+        if window not in self._kernels:
+            self._kernels[window] = self._kernel(self._step.visible(window), query.dtype)
+        return self._kernels[window](query, cache, scale, cap)
+
+    def _kernel(self, paths: torch.Tensor, dtype: torch.dtype) -> Kernel:
+        if self._block_keys is not None:
+            return BlockAttention(in_blocks(paths), self._heads, self._block_keys, dtype)
+        parts: list[tuple[slice | torch.Tensor, Kernel]] = []
+        left = paths.amax(1) != 0  # padding needs no kernel
+        for run in _dense_runs(paths.numpy(), self._heads):
+            block, left[run] = paths[None, run], False
+            parts.append((run, BlockAttention(block, self._heads, widest_union(block), dtype)))
+            if block.shape[1] == len(paths):
+                return parts[0][1]
+        if len(rows := left.nonzero().flatten()):
+            used = paths[rows].amax(0) != 0
+            parts.append((rows, SparseAttention(paths[rows][:, used], self._heads, self._cache.shape[1])))
+
+        def attend(query: torch.Tensor, cache: torch.Tensor, scale: float, cap: float | None) -> torch.Tensor:
+            mixed = query.new_zeros(len(paths), self._heads.queries, self._heads.size)
+            for tokens, kernel in parts:
+                mixed[tokens] = kernel(query[:, tokens], cache, scale, cap)
+            return mixed
+
+        return attend
+
+
+def in_blocks(paths: torch.Tensor) -> torch.Tensor:
+    return paths.unflatten(0, (-1, TOKENS_PER_BLOCK))
+
+
+def _dense_runs(paths: np.ndarray, heads: Heads) -> list[slice]:
+    """The runs of neighbours that share so many ancestors that the dense kernel is cheaper for them than the sparse.
+
+    A run is tried whole, and then cut in two where neighbours share least.
     """
+    present = paths != 0
+    depths = present.sum(1)
+    shared = np.append(0, (present[1:] & (paths[1:] == paths[:-1])).sum(1))  # with the token before
+    pairs_before, shared_before = (np.append(0, counts.cumsum()).tolist() for counts in (depths, shared))
 
-    def __init__(self, step: Step, heads: int, capacity: int) -> None:
-        count, depth = step.paths.shape
-        self._tiles, self._in_tile = step.slots // SLOTS_PER_TILE, step.slots % SLOTS_PER_TILE
-        places = (torch.arange(depth, device="cpu") <= step.positions[:, None]).flatten().nonzero().flatten()
-        slots = step.paths.flatten()[places]
-        first_head = slots + slots // SLOTS_PER_TILE * ((2 * heads - 1) * SLOTS_PER_TILE)
-        self._keys = (first_head + slots.new_tensor(range(heads))[:, None] * SLOTS_PER_TILE).flatten()
-        self._starts = functional.pad((step.positions + 1).repeat(heads).cumsum(0, dtype=torch.int32), (1, 0))
-        self._places = places.expand(heads, -1)
-        self._scores = slots.new_full((heads, count, depth), -torch.inf, dtype=torch.float32)
-        _silence_beta_notice()
-        self._pairs = torch.sparse_csr_tensor(
-            self._starts,
-            self._keys,
-            self._scores.new_zeros(len(self._keys)),
-            (heads * count, 2 * heads * capacity),
-            device="cpu",
-            check_invariants=False,  # a row's keys are in the order of the text, not of their slots
-        )
+    def cheapest(first: int, end: int) -> tuple[int, list[slice]]:
+        pairs = pairs_before[end] - pairs_before[first]
+        union = pairs - (shared_before[end] - shared_before[first + 1])
+        sparse = _SPARSE_PAIR * heads.queries * pairs
+        dense = _DENSE_CALL + union * (_COPY_OF_KEY * heads.keys + heads.queries * (end - first))
+        best: tuple[int, list[slice]] = (dense, [slice(first, end)]) if dense < sparse else (sparse, [])
+        if best[0] > 2 * _DENSE_CALL and end - first > 1:
+            quarter = max(1, (end - first) // 4)  # cuts near the middle keep the recursion shallow
+            cut = first + quarter + int(shared[first + quarter : end - quarter + 1].argmin())
+            (left_cost, left), (right_cost, right) = cheapest(first, cut), cheapest(cut, end)
+            if left_cost + right_cost < best[0]:
+                return left_cost + right_cost, left + right
+        return best
 
-    def __call__(self, projected: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
-        heads, count, _ = self._scores.shape
-        parts = projected.float().view(count, 3 * heads, -1)
-        size = parts.shape[2]
-        cache.view(-1, 2 * heads, SLOTS_PER_TILE, size)[self._tiles, :, self._in_tile] = parts[:, heads:]
-        rows, queries = cache.view(-1, size), parts[:, :heads].transpose(0, 1).reshape(-1, size)
-        torch.sparse.sampled_addmm(self._pairs, queries, rows.T, beta=0, alpha=size**-0.5, out=self._pairs)
-        self._scores.view(heads, -1).scatter_(1, self._places, self._pairs.values().view(heads, -1))
-        weights = self._scores.softmax(2).view(heads, -1).gather(1, self._places).flatten()
-        mixed = functional.embedding_bag(
-            self._keys,
-            rows[heads * SLOTS_PER_TILE :],
-            self._starts,
-            mode="sum",
-            per_sample_weights=weights,
-            include_last_offset=True,
-        )
-        return mixed.view(heads, count, size).transpose(0, 1).reshape(count, -1).to(projected.dtype)
-
-
-class BlockAttention:
-    """For a GPU: dense attention from each block of neighbours to the union of their ancestors, with no host sync.
-
-    The cache is [slots, keys or values, heads, head width]. `keys` must be at least `widest_union(step)`.
-    """
-
-    def __init__(self, step: Step, heads: int, keys: int, dtype: torch.dtype) -> None:
-        slots, firsts = _by_block(step)
-        blocks = len(slots)
-        columns = firsts.flatten(1).cumsum(1) * (slots.flatten(1) != 0)  # column 0 takes the padding
-        self._context = columns.new_zeros(blocks, keys).scatter_(1, columns, slots.flatten(1).long()).flatten()
-        bias = columns.new_full((blocks, QUERIES_PER_BLOCK, keys), -torch.inf, dtype=dtype)
-        bias.scatter_(2, columns.view_as(slots).mT, 0.0)
-        # Padding must see something, or it would write NaN to its slot.
-        bias[:, :, 0].masked_fill_(step.slots.view(blocks, -1) != 0, -torch.inf)
-        self._bias, self._slots, self._heads = bias.unsqueeze(1), step.slots, heads
-
-    def __call__(self, projected: torch.Tensor, cache: torch.Tensor) -> torch.Tensor:
-        blocks, _, queries, keys = self._bias.shape
-        width = projected.shape[1] // 3
-        cache.index_copy_(0, self._slots, projected[:, width:])
-        key, value = cache.index_select(0, self._context).view(blocks, keys, 2, self._heads, -1).permute(2, 0, 3, 1, 4)
-        query = projected[:, :width].view(blocks, queries, self._heads, -1).transpose(1, 2)
-        return functional.scaled_dot_product_attention(query, key, value, self._bias).transpose(1, 2).reshape(-1, width)
-
-
-def widest_union(step: Step) -> int:
-    return int(_by_block(step)[1].sum((1, 2)).max()) + 1
-
-
-def _by_block(step: Step) -> tuple[torch.Tensor, torch.Tensor]:
-    """[blocks, depth, queries]: the slots, and where one differs from the previous query's, and so needs a column."""
-    slots = step.paths.unflatten(0, (-1, QUERIES_PER_BLOCK)).mT
-    return slots, (slots != functional.pad(slots, (1, -1))) & (slots != 0)
-
-
-@lru_cache
-def _silence_beta_notice() -> None:
-    """torch gives it once a process, with the first sparse tensor."""
-    with warnings.catch_warnings(action="ignore"):
-        torch.zeros(1, 1, device="cpu").to_sparse_csr()
+    return cheapest(0, len(paths))[1]

@@ -1,28 +1,43 @@
 """Tells whether a model still computes what it did when its weights were packed."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from xxhash import xxh3_64_intdigest
 
+from exprgen.models.interfaces import Model
 
-def fingerprint(model: torch.nn.Module) -> list:
+
+class Fingerprint(NamedTuple):
+    structure: list  # what an optimizer's step leaves alone
+    values: list
+
+
+def fingerprint(model: Model) -> Fingerprint:
     """It reads every weight, because fused optimizers and writes to `.data` leave no other trace."""
-    weights = dict(model.named_parameters())
+    modules: list[Any] = list(model.modules())
+    owned = (tensor for module in modules for tensor in (*module._parameters.values(), *module._buffers.values()))
+    tensors = list({id(tensor): tensor for tensor in owned if tensor is not None}.values())  # tied weights count once
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        digests = list(pool.map(xxh3_64_intdigest, [_bytes_to_hash(weight) for weight in weights.values()]))
-    layouts = [(name, weight.shape, weight.dtype, weight.device) for name, weight in weights.items()]
-    lora_layers: list[Any] = [layer for layer in model.modules() if hasattr(layer, "lora_A")]
+        digests = list(pool.map(xxh3_64_intdigest, map(_bytes_to_hash, tensors)))
+    layouts = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
     switches = [
         (layer.disable_adapters, list(layer.merged_adapters), list(layer.active_adapters), dict(layer.scaling))
-        for layer in lora_layers
+        for layer in modules
+        if "lora_A" in layer._modules
     ]
-    return [digests, layouts, switches]
+    return Fingerprint([layouts, list(map(_options, modules)), model.config.to_dict()], [digests, switches])
 
 
-def _bytes_to_hash(weight: torch.Tensor) -> memoryview:
-    words = weight.detach().contiguous().view(torch.int16)
-    if not weight.is_cpu and words.dim() == 2:  # exact sums of each row and column spare a copy to the host
-        words = torch.cat([words.sum(0), words.sum(1)])
-    return words.cpu().numpy().data
+def _options(module: torch.nn.Module) -> list:
+    """Such as a norm's epsilon, or an attention's window."""
+    public = (value for name, value in vars(module).items() if name[0] != "_" and name != "training")
+    return [type(module), *(value for value in public if isinstance(value, int | float | str))]
+
+
+def _bytes_to_hash(tensor: torch.Tensor) -> memoryview:
+    if not tensor.is_cpu and tensor.dim() == 2:  # exact sums of each row and column spare a copy to the host
+        words = tensor.detach().contiguous().view(torch.int16)
+        tensor = torch.cat([words.sum(0), words.sum(1)])
+    return tensor.detach().reshape(-1).view(torch.uint8).cpu().numpy().data

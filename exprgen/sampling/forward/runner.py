@@ -1,127 +1,165 @@
 """Owns what lasts between calls: the packed model, the cache's memory, and any captured CUDA graphs."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from exprgen.errors import ModelError
+from exprgen.models.devices import to_device
 from exprgen.models.interfaces import Model
-from exprgen.sampling.forward.attention import (
-    QUERIES_PER_BLOCK,
-    SLOTS_PER_TILE,
-    BlockAttention,
-    SparseAttention,
-    Step,
-    widest_union,
-)
-from exprgen.sampling.forward.cache import Slots
-from exprgen.sampling.forward.gpt2 import Gpt2
+from exprgen.sampling.drafter import Drafter
+from exprgen.sampling.forward.attention import TOKENS_PER_BLOCK, TreeAttention, in_blocks
+from exprgen.sampling.forward.cache import CachedPrompt, Slots
+from exprgen.sampling.forward.kernels import SLOTS_PER_TILE, widest_union
+from exprgen.sampling.forward.network import Network
+from exprgen.sampling.forward.step import Step, round_up
+from exprgen.sampling.prefixes import Prefixes
 
 MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
-GPU_STEP_SIZES = 4096, 128  # batch_tokens and free_tokens
+GPU_STEP_SIZES = 4096, 128  # batch_tokens and pass_cost
+_CPU_PASS_COSTS = {torch.float32: 24, torch.int8: 24}
 _MAX_SLOTS = 2**17
 
 
 class Runner:
+    """`batch_tokens` is the most that one pass runs. `pass_cost` is what a pass costs besides its tokens, in tokens."""
+
     def __init__(self, model: Model, dtype: torch.dtype, fixed_shapes: bool = False) -> None:
-        self.gpt2, self._built_for = Gpt2(model, dtype), _outline(model, dtype)
-        device, layers = self.gpt2.device, len(self.gpt2.blocks)
+        self.network = network = Network(model, dtype)
+        device, self.dtype = network.device, dtype
         on_gpu = device.type == "cuda"
         self.in_blocks = fixed_shapes or device.type != "cpu"
-        # A step costs about the same up to `free_tokens`, because it streams all the weights whatever it holds.
-        cpu_step_sizes = 384, 48 if dtype == torch.bfloat16 else 16
-        self.batch_tokens, self.free_tokens = GPU_STEP_SIZES if on_gpu else cpu_step_sizes
-        # oneDNN builds a kernel for each number of rows, and keeps only so many.
-        self._row_multiple = 4 if dtype == torch.int8 else 16
-        budget = (
-            min(MAX_CACHE_BYTES["cuda"], torch.cuda.mem_get_info(device)[0] // 3) if on_gpu else MAX_CACHE_BYTES["cpu"]
-        )
-        dtype = self.gpt2.dtype if self.in_blocks else torch.float32
-        slot_bytes = layers * 2 * self.gpt2.width * dtype.itemsize
-        slots = max(min(budget // slot_bytes, _MAX_SLOTS), 2 * (self.batch_tokens + model.config.n_positions))
-        self.capacity = _round_up(slots, SLOTS_PER_TILE)
-        if device.type == "cpu":  # NumPy asks for huge pages, and memory counts only once it is touched
-            memory = torch.from_numpy(np.zeros(self.capacity * slot_bytes, dtype=np.uint8))
-        else:
-            memory = torch.zeros(self.capacity * slot_bytes, dtype=torch.uint8, device=device)
-        self._cache = memory.view(dtype).view(layers, self.capacity, -1)
+        self.batch_tokens, self.pass_cost = GPU_STEP_SIZES if on_gpu else (384, _CPU_PASS_COSTS.get(dtype, 48))
+        self.overlaps = False  # whether the host works on one half of the draws while the device runs the other
+        self.tokens_run = self.passes_run = 0
+        self.drafter = Drafter()
+        self.cached_prompts: list[CachedPrompt] = []
+
         self._replays: dict[tuple, tuple[Step, Callable[[], torch.Tensor]]] | None = {} if fixed_shapes else None
         self._graph_pool = torch.cuda.graph_pool_handle() if fixed_shapes and on_gpu else None
         self._graph_stream = torch.cuda.Stream(device) if fixed_shapes and on_gpu else None
-        self.tokens_run = 0
         self._user: Callable[[], Slots | None] = lambda: None  # whose nodes are in the cache, while it lives
         self._set_aside: weakref.WeakKeyDictionary[Slots, torch.Tensor] = weakref.WeakKeyDictionary()
+        self._cache_dtype = network.dtype if self.in_blocks else torch.float32
+        self._slot_bytes = network.layers * 2 * network.heads.keys * network.heads.size * self._cache_dtype.itemsize
+        budget = MAX_CACHE_BYTES["cpu"]
+        if on_gpu:
+            budget = min(MAX_CACHE_BYTES["cuda"], torch.cuda.mem_get_info(device)[0] // 3)
+        self._allocate(min(budget // self._slot_bytes, _MAX_SLOTS))
 
-    def repack(self, model: Model, dtype: torch.dtype) -> bool:
-        """Take new weights and keep the cache's memory. False if that memory no longer suits the model."""
-        if _outline(model, dtype) != self._built_for:
-            return False
-        if self._replays:  # they read the old weights
-            self._replays.clear()
-            self._graph_pool = self._graph_pool and torch.cuda.graph_pool_handle()
-        self.gpt2 = Gpt2(model, dtype)
-        return True
+    def repack(self, model: Model) -> None:
+        """Take new weights of the same shapes, and keep the cache's memory."""
+        self._forget_results()
+        self.network = Network(model, self.dtype)
+
+    def make_room(self, longest: int) -> None:
+        """The cache passes its usual size only for a text that does not fit in it."""
+        if (slots := longest + 2 * self.batch_tokens) > self.capacity:
+            self.lend_cache(None)
+            self._forget_results()
+            self._allocate(slots)
 
     @torch.inference_mode()
-    def lend_cache(self, slots: Slots) -> None:
-        """Streams take turns, and each finds its nodes as it left them: to run them again would change its draws."""
+    def lend_cache(self, slots: Slots | None) -> None:
+        """Streams take turns, and each finds its nodes as it left them: to run them again could change its draws."""
+        self.cached_prompts = []
         last = self._user()
         if last is not slots:
             if last is not None:
-                used = self._cache[:, : _round_up(last.highest + 1, SLOTS_PER_TILE)]
-                self._set_aside[last] = used.to("cpu", copy=True)
+                rows = round_up(last.highest + 1, SLOTS_PER_TILE) * 2 * self.network.heads.keys
+                self._set_aside[last] = self._cache[:, :rows].to("cpu", copy=True)
             self._user = lambda: None
-            if (kept := self._set_aside.get(slots)) is not None:
-                self._cache[:, : kept.shape[1]] = kept
-            self._user = weakref.ref(slots)
-            self._set_aside.pop(slots, None)
+            if slots is not None:
+                if (kept := self._set_aside.get(slots)) is not None:
+                    self._cache[:, : kept.shape[1]] = kept
+                self._user = weakref.ref(slots)
+                self._set_aside.pop(slots, None)
 
     @torch.inference_mode()
-    def logits(self, step: Step, tokens: np.ndarray | slice) -> torch.Tensor:
-        """On the CPU, so that a step has this one wait for the device."""
-        self.tokens_run += len(step.tokens)
-        with torch.autocast(self.gpt2.device.type, enabled=False):  # a caller's would round the logits
-            return self.gpt2.logits(self._hidden(step)[: len(step.wanted)], tokens).cpu()
+    def hidden(self, step: Step) -> torch.Tensor:
+        """[wanted, width], on the device. It does not wait for the device."""
+        if (highest := int(step.tokens.max())) >= self.network.vocabulary_size:
+            raise ModelError(f"the text needs token {highest}, which the model lacks; resize its embeddings")
+        self.tokens_run, self.passes_run = self.tokens_run + len(step.tokens), self.passes_run + 1
+        with self._own_precision():
+            if self._replays is not None:
+                return self._replay(self._replays, step)[: len(step.wanted)]
+            rows = round_up(len(step.tokens), TOKENS_PER_BLOCK) if self.in_blocks else _cpu_rows(len(step.tokens))
+            step = step.padded(rows, step.paths.shape[1], len(step.wanted))
+            if self.in_blocks:  # the fused kernels want the keys in multiples of 16
+                return self._run_blocks(self._on_device(step), round_up(self._widest_union(step), 16))
+            return self.network.hidden(step, TreeAttention(step, self.network.heads, self._cache, None))
 
-    def _hidden(self, step: Step) -> torch.Tensor:
-        if self._replays is not None:
-            return self._replay(self._replays, step)
-        multiple = QUERIES_PER_BLOCK if self.in_blocks else self._row_multiple
-        rows, wanted = (_round_up(len(part), multiple) for part in (step.tokens, step.wanted))
-        step = _padded(step, rows, step.paths.shape[1], wanted)
-        if self.in_blocks:  # the fused kernels want the keys in multiples of 16
-            return self._run_blocks(self._on_device(step), _round_up(widest_union(step), 16))
-        return self.gpt2.hidden(step, SparseAttention(step, self.gpt2.heads, self._cache.shape[1]), self._cache)
+    @torch.inference_mode()
+    def logits(self, hidden: torch.Tensor, rows: np.ndarray, tokens: np.ndarray | None) -> torch.Tensor:
+        """For some rows of a pass's result, and for some tokens or all."""
+        with self._own_precision():
+            if tokens is not None:
+                return self.network.logits(hidden[to_device(rows, hidden.device)], to_device(tokens, hidden.device))
+            padded = np.resize(rows, _cpu_rows(len(rows)))
+            return self.network.logits(hidden[to_device(padded, hidden.device)], None)[: len(rows)]
+
+    def read(self, texts: Sequence[Sequence[int]]) -> list[torch.Tensor]:
+        """The hidden state after each token of some short texts, from one pass."""
+        self.make_room(sum(map(len, texts)))
+        tree = Prefixes(texts)
+        self.lend_cache(slots := Slots(tree, self.capacity, [], keep_all=True))
+        nodes, _ = slots.missing(np.array([path[-1] for path in tree.prompts]), tree.size)
+        return list(self.hidden(slots.admit(nodes, np.concatenate(tree.prompts))).split(list(map(len, texts))))
+
+    def _allocate(self, slots: int) -> None:
+        network, capacity = self.network, round_up(max(slots, 1), SLOTS_PER_TILE)
+        if network.device.type == "cpu":  # NumPy asks for huge pages, and memory counts only once it is touched
+            memory = torch.from_numpy(np.zeros(capacity * self._slot_bytes, dtype=np.uint8))
+        else:
+            memory = torch.zeros(capacity * self._slot_bytes, dtype=torch.uint8, device=network.device)
+        cache = memory.view(self._cache_dtype).view(network.layers, -1, network.heads.size)
+        self._cache, self.capacity = cache, capacity
+
+    @torch.inference_mode()
+    def _forget_results(self) -> None:
+        self.cached_prompts = []
+        self._cache[:, self.network.heads.cache_rows(torch.zeros(1, dtype=torch.long, device="cpu"))] = 0
+        if self._replays:  # they read the old weights and the old cache
+            self._replays.clear()
+            self._graph_pool = self._graph_pool and torch.cuda.graph_pool_handle()
+
+    def _own_precision(self) -> torch.autocast:
+        """A caller's autocast would round the logits."""
+        return torch.autocast("cuda" if self.network.device.type == "cuda" else "cpu", enabled=False)
+
+    def _widest_union(self, step: Step) -> int:
+        return max(widest_union(in_blocks(step.visible(window))) for window in self.network.windows)
 
     def _run_blocks(self, step: Step, keys: int) -> torch.Tensor:
         # Not cuDNN's kernel, which is planned anew for each shape.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-            return self.gpt2.hidden(step, BlockAttention(step, self.gpt2.heads, keys, self._cache.dtype), self._cache)
+            return self.network.hidden(step, TreeAttention(step, self.network.heads, self._cache, keys))
 
     def _replay(self, replays: dict, step: Step) -> torch.Tensor:
         rows, depth = map(_bucket, step.paths.shape)
-        step = _padded(step, rows, depth, rows)
-        keys = _bucket(widest_union(step))
+        step = step.padded(rows, depth, rows)
+        keys = _bucket(self._widest_union(step))
         if (rows, depth, keys) not in replays:
             held = self._on_device(step)
             replays[rows, depth, keys] = held, self._capture(lambda: self._run_blocks(held, keys))
         held, replay = replays[rows, depth, keys]
-        for buffer, part in zip(held, step, strict=True):
+        for buffer, part in zip(held, self._on_device(step), strict=True):
             buffer.copy_(part)
         return replay()
 
     def _on_device(self, step: Step) -> Step:
-        return Step(*(part.to(self.gpt2.device) for part in step))
+        return Step(*(to_device(part, self.network.device) for part in step))
 
     def _capture(self, run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
         if self._graph_pool is None:
             return run
         run()  # libraries set themselves up in their first call, which a capture cannot record
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self.gpt2.device), torch.cuda.graph(graph, self._graph_pool, self._graph_stream):
+        with torch.cuda.device(self.network.device), torch.cuda.graph(graph, self._graph_pool, self._graph_stream):
             output = run()
 
         def replay() -> torch.Tensor:
@@ -131,21 +169,11 @@ class Runner:
         return replay
 
 
-def _outline(model: Model, dtype: torch.dtype) -> tuple:
-    return dtype, model.device, len(model.transformer.h), model.config.n_embd, model.config.n_positions
-
-
-def _padded(step: Step, rows: int, depth: int, wanted: int) -> Step:
-    extra = rows - len(step.tokens)
-    tokens, positions, slots = (functional.pad(part, (0, extra)) for part in step[:3])
-    paths = functional.pad(step.paths, (0, depth - step.paths.shape[1], 0, extra))
-    return Step(tokens, positions, slots, paths, functional.pad(step.wanted, (0, wanted - len(step.wanted))))
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
+def _cpu_rows(rows: int) -> int:
+    """oneDNN builds a kernel for each number of rows, and keeps only so many."""
+    return round_up(rows, 4 if rows <= 128 else 8)
 
 
 def _bucket(size: int) -> int:
     """A power of two, so that a few graphs serve every step."""
-    return max(1 << (size - 1).bit_length(), QUERIES_PER_BLOCK)
+    return max(1 << (size - 1).bit_length(), TOKENS_PER_BLOCK)

@@ -32,7 +32,7 @@ class Masker:
             if last > first + 1:
                 masked[first + 1 : last].fill_(-math.inf)
         for row in dense:
-            torch.minimum(scores[row], _ceiling(masks[row], width, scores.dtype, scores.device), out=masked[row])
+            torch.minimum(scores[row], ceiling(masks[row], width, scores.dtype, scores.device), out=masked[row])
 
         # One token stands in for each dense row, so that the test below covers it too.
         tokens = [mask.tokens if len(mask.tokens) <= _SPARSE_UP_TO else mask.tokens[:1] for mask in masks]
@@ -70,7 +70,7 @@ def require_scored(masks: Sequence[Mask], width: int) -> None:
 
 
 @lru_cache(maxsize=_MAX_DENSE_MASKS)
-def _ceiling(mask: Mask, width: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    ceiling = np.full(width, -np.inf, dtype=np.float32)
-    ceiling[mask.tokens] = np.inf
-    return torch.from_numpy(ceiling).to(device, dtype)
+def ceiling(mask: Mask, width: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    bounds = np.full(width, -np.inf, dtype=np.float32)
+    bounds[mask.tokens] = np.inf
+    return torch.from_numpy(bounds).to(device, dtype)

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from exprgen.engine.guide import NO_BUDGET
-from exprgen.integrations.masking import require_scored
 from exprgen.integrations.model_call import ModelCall
 from exprgen.models.interfaces import Model
-from exprgen.sampling.distribution import draw_closed, pick, weigh
+from exprgen.models.logits import without_dropout
+from exprgen.sampling.choices import new_keys
+from exprgen.sampling.masking import require_scored
 from exprgen.sampling.sampler import Draw, Request
 from exprgen.sampling.settings import Settings
+from exprgen.sampling.weighing import Weighing
 
 _BATCH_ROWS = 64
 _GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "use_cache": True}
@@ -35,23 +37,27 @@ class FallbackSampler:
         eos, budget = list(requests[0].guide.vocabulary.eos), self._settings.max_new_tokens
         rows, guides = np.arange(len(requests)), [request.guide for request in requests]
         states = [guide.start for guide in guides]
-        logprob, log_own = np.zeros((2, len(requests)))
+        keys, logprob, closed = new_keys(len(rows), self._rng), np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
         remaining = budget
 
         def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             """Draws here, from our own random stream, and leaves generate() a single token to take."""
             nonlocal remaining
-            masks, grammar_masks = (
-                [guide.allowed(state, tokens) for guide, state in zip(guides, states, strict=True)]
-                for tokens in (remaining, NO_BUDGET)
+            pairs = [
+                (guide.allowed(state, remaining), guide.allowed(state, NO_BUDGET))
+                for guide, state in zip(guides, states, strict=True)
+            ]
+            require_scored([free for _, free in pairs], scores.shape[1])
+            weighing = Weighing(
+                self._settings,
+                pairs,
+                rows,
+                lambda own, tokens: scores[own] if tokens is None else scores[:, tokens][own],
             )
-            require_scored(grammar_masks, scores.shape[1])
-            choices = weigh(self._settings, masks, grammar_masks, lambda tokens: scores[:, tokens].cpu())
-            picked = pick(choices.log_probs, rows, self._rng)
-            going = np.array([guide.alive(state) for guide, state in zip(guides, states, strict=True)])
-            logprob[going] += choices.log_probs[rows, picked][going]
-            log_own[going] += choices.log_own[rows, picked][going]
-            tokens = choices.tokens[picked]
+            # A row that has ended may only repeat its EOS, which adds nothing to its sums.
+            tokens, log_probs, _, overruled = weighing.draw(rows, keys, np.full(len(rows), budget - remaining))
+            logprob[:] += log_probs
+            closed[:] |= overruled
             for row, token in enumerate(tokens.tolist()):
                 states[row] = guides[row].advance(states[row], token)
             remaining -= 1
@@ -62,5 +68,6 @@ class FallbackSampler:
         # Whatever the model's own generation_config sets would change the distribution, or cut a text short.
         options = dict.fromkeys(self._model.generation_config.to_diff_dict()) | _GREEDY
         call = ModelCall(self._model, eos, options | {"logits_processor": [choose]})
-        generated = map(tuple, call.new_tokens([request.prompt for request in requests], budget))
-        return list(map(Draw, generated, logprob.tolist(), draw_closed(log_own, self._rng).tolist()))
+        with without_dropout(self._model):
+            generated = call.new_tokens([request.prompt for request in requests], budget)
+        return list(map(Draw, generated, logprob.tolist(), closed.tolist()))
