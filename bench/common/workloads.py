@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from exprgen.errors import SettingError
 from exprgen.models.interfaces import Tokenizer
 
-SAMPLING = {"temperature": 0.7, "top_k": 50, "top_p": 0.9}
+SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 0.95}
+# A request with one right answer would give the same text in every draw, which flatters a loop that shares prefixes.
+_OPEN_REQUEST = "There is no text this time. Make up an unusual example of your own, and answer for that."
 WARM_UP, SINGLE, BATCH, DRAWS, LONG = "warm-up", "single", "batch", "draws", "long"
 WORKS = (SINGLE, BATCH, DRAWS, LONG)
 _LONG_TOKENS = 4000
@@ -63,14 +65,14 @@ def plan(scenario: Scenario, tokenizer: Tokenizer, sizes: dict[str, int]) -> dic
         messages = [{"role": "system", "content": scenario.system}, {"role": "user", "content": request}]
         return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
-    drawn, document = chat(*take(1)), list[str]()
+    document: list[str] = []
     while len(tokenizer.encode("\n".join(document), verbose=False)) < _LONG_TOKENS:
         document += take(10)
     return {
         WARM_UP: [Call(list(map(chat, take(sizes[WARM_UP]))), 1, {})],
         SINGLE: [Call([chat(request)], 1, {}) for request in take(sizes[SINGLE])],
         BATCH: [Call(list(map(chat, take(sizes[BATCH]))), 1, {})],
-        DRAWS: [Call([drawn], sizes[DRAWS], SAMPLING)],
+        DRAWS: [Call([chat(_OPEN_REQUEST)], sizes[DRAWS], SAMPLING)],
         LONG: [Call([chat("\n".join(document) + "\nAnswer for the last line only.")], 1, {})],
     }
 
