@@ -24,7 +24,7 @@ _REPLAYS = 5
 def host_seconds(generator: Generator, n: int, seed: int) -> tuple[float, float]:
     """Medians for a task that is new, and for one whose masks are known."""
     runner, recorded = tuned_runner(generator), []
-    runner.batch_tokens, runner.pass_cost = GPU_STEP_SIZES
+    runner.batch_tokens, runner.pass_cost, runner.most_rows_with_drafts = GPU_STEP_SIZES
 
     real_logits = runner.logits
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import lark
 import pytest
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel
+from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from exprgen.cli import main
 
@@ -25,6 +25,20 @@ def tiny_gpt2(seed=0, **config):
     torch.manual_seed(seed)
     config = {"n_layer": 2, "n_embd": 16, "n_head": 2, "initializer_range": 0.25, **config}
     return GPT2LMHeadModel(GPT2Config(**config)).eval()
+
+
+def tiny_decoder(model_type, **config):
+    """For GPT-2's tokenizer, with two queries to a key. Norms and biases are random too, so that each one matters."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "vocab_size": 50304}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    tokens = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), EOS)
+    config = AutoConfig.for_model(model_type, **sizes | heads | tokens | {"initializer_range": 0.3} | config)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    for weight in model.parameters():
+        if weight.dim() == 1:
+            weight.data += 0.2 * torch.randn_like(weight)
+    return model
 
 
 def parses(parser, text):

@@ -11,7 +11,7 @@ import numpy as np
 from exprgen.engine.conditions import Condition, ConditionedParser
 from exprgen.engine.grammar import Grammar
 from exprgen.engine.grammar_parser import GrammarParser
-from exprgen.engine.guide import Guide, Mask
+from exprgen.engine.guide import NO_BUDGET, Guide, Mask
 from exprgen.engine.language import UNSPELLABLE, Language
 from exprgen.engine.lexer import DEAD
 from exprgen.engine.parser import DEAD_END, Config, CostedParser, ParserStack
@@ -94,6 +94,9 @@ class Automaton(Guide[State]):
         if enough is not None and remaining >= enough:
             return mask
         return state.tight_masks.get(remaining) or self._find_tight_mask(state, remaining)
+
+    def ample_budget(self, state: State) -> int:
+        return (state.grammar_mask or self._find_grammar_mask(state)).enough or NO_BUDGET
 
     def openers(self, piece: bytes, budget: int) -> list[np.ndarray]:
         """The tokens that spell `piece` and then begin a text which fits the budget."""

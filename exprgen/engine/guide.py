@@ -39,6 +39,10 @@ class Guide(Protocol[StateT]):
     def allowed(self, state: StateT, remaining: int) -> Mask:
         """The tokens after which a valid text and its EOS still fit in `remaining`. Only EOS, where there are none."""
 
+    def ample_budget(self, state: StateT) -> int:
+        """With this many tokens remaining or more, the budget surely takes nothing away. It need not be the least."""
+        return NO_BUDGET
+
     def alive(self, state: StateT) -> bool:
         """Whether some valid text starts with what has been read."""
 

@@ -39,6 +39,9 @@ class Healing(Guide[_Position | None]):
             return self._first_mask(remaining)
         return self.automaton.allowed(position.state, remaining - position.lost)
 
+    def ample_budget(self, position: _Position | None) -> int:
+        return NO_BUDGET if position is None else self.automaton.ample_budget(position.state) + position.lost
+
     def alive(self, position: _Position | None) -> bool:
         return position is None or self.automaton.alive(position.state)
 

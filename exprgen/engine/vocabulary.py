@@ -46,4 +46,4 @@ class Vocabulary:
 
     def text(self, tokens: Iterable[int], skip: int = 0) -> str:
         """Exactly what the grammar read; `decode` may drop a leading space."""
-        return b"".join([self.pieces[token] for token in tokens])[skip:].decode()
+        return b"".join(map(self.pieces.__getitem__, tokens))[skip:].decode()

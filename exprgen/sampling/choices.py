@@ -59,12 +59,12 @@ class Choices:
             return np.zeros(len(rows))
         return np.minimum(self._free_log_probs[rows, columns] - self.log_probs[rows, columns], 0)
 
-    def likeliest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The tokens that each row is most likely to take, and their chances."""
+    def likeliest(self, rows: slice, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens that each of these rows is most likely to take, and their chances."""
         if self._greedy:
-            return np.take_along_axis(self.tokens, self._best[:, None], 1), np.ones((len(self.tokens), 1))
-        log_probs, columns = torch.from_numpy(self.log_probs).topk(min(count, self.tokens.shape[1]))
-        return np.take_along_axis(self.tokens, columns.numpy(), 1), log_probs.exp().numpy()
+            return np.take_along_axis(self.tokens[rows], self._best[rows, None], 1), np.ones((len(self._best[rows]), 1))
+        log_probs, columns = torch.from_numpy(self.log_probs[rows]).topk(min(count, self.tokens.shape[1]))
+        return np.take_along_axis(self.tokens[rows], columns.numpy(), 1), log_probs.exp().numpy()
 
     @cached_property
     def _best(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Guesses the next token, so that it can be run ahead. A wrong guess costs time, and changes no result.
 
-It mixes three sources: the text that the constraint predicts, what the prompt has after the same tokens, and what the
-model did before in a like place. The more often it has seen a place, the more the last one counts.
+It mixes what the constraint predicts, what the prompt has after the same tokens, and what the model did before in a
+like place. The more often it has seen a place, the more the last one counts.
 """
 
 from collections.abc import Sequence
@@ -12,11 +12,11 @@ from typing import NamedTuple
 from exprgen.engine.guide import Mask
 
 _MOST_ENTRIES = 20_000
-_MOST_TOKENS = 12  # that one tally keeps
+_MOST_TOKENS = 6  # that one tally keeps
 _MEMORY = 64  # visits, after which the older ones fade
 _SPELLED_UP_TO = 256  # tokens; a wider mask is free text
 _MOST_BRANCHES = 4
-_TRUST_IN_SPELLING, _TRUST_IN_PROMPT = 0.9, 0.5
+_TRUST_IN_SPELLING, _TRUST_IN_PROMPT, _TRUST_IN_SCOUT = 0.9, 0.5, 0.9
 _COPY = -1  # stands for whichever token the prompt suggests
 
 
@@ -24,8 +24,8 @@ class Place(NamedTuple):
     """Masks are told apart by content: a full automaton makes them anew, and that must not change a seeded run."""
 
     mask: Mask
-    before_last: int
-    last: int
+    state: int
+    recent: tuple[int, ...]  # the last three tokens
     prompt: "PromptIndex"
 
 
@@ -34,19 +34,18 @@ class PromptIndex:
 
     def __init__(self, prompt: Sequence[int], pieces: list[bytes]) -> None:
         self.pieces = pieces
+        self.scouted: dict[tuple[int, int], list[tuple[int, float]]] = {}  # by state and last token
         words = list(map(self._word, prompt))
         self._after_one = dict(zip(words, prompt[1:], strict=False))
         self._after_two = dict(zip(zip(words, words[1:], strict=False), prompt[2:], strict=False))
 
     def suggest(self, place: Place) -> tuple[int | None, int]:
         """A token that the mask allows, and how many tokens matched before it."""
-        last, allowed = self._word(place.last), place.mask.tokens
-        token, matched = self._after_two.get((self._word(place.before_last), last)), 2
+        last = self._word(place.recent[-1])
+        token, matched = self._after_two.get((self._word(place.recent[-2]), last)), 2
         if token is None:
             token, matched = self._after_one.get(last), 1
-        if token is None or token > allowed[-1] or allowed[allowed.searchsorted(token)] != token:
-            return None, 0
-        return token, matched
+        return (token, matched) if token is not None and _allows(place.mask, token) else (None, 0)
 
     def _word(self, token: int) -> bytes:
         return self.pieces[token].strip() if token < len(self.pieces) else b""
@@ -93,6 +92,9 @@ class Drafter:
         copied, matched = place.prompt.suggest(place)
         chances: dict[int, float] = {}
         left = 1.0  # each context leaves to the wider ones the weight of one visit
+        if scouted := place.prompt.scouted.get((place.state, place.recent[-1])):
+            chances = {token: chance * _TRUST_IN_SCOUT for token, chance in scouted if _allows(place.mask, token)}
+            left -= _TRUST_IN_SCOUT
         for context in _contexts(place, matched):
             if tally := self._tallies.get(context):
                 left /= tally.visits + 1
@@ -113,9 +115,13 @@ class Drafter:
         return self._spellings[mask.content]
 
 
+def _allows(mask: Mask, token: int) -> bool:
+    return token <= mask.tokens[-1] and mask.tokens[mask.tokens.searchsorted(token)] == token
+
+
 def _contexts(place: Place, matched: int) -> tuple[tuple, ...]:
     content = place.mask.content
-    return (content, place.before_last, place.last), (content, place.last), (matched, content)
+    return (content, place.recent), (content, place.recent[-1]), (matched, content)
 
 
 def _usual_tokens(tokens: dict[bytes, int]) -> dict[int, float]:

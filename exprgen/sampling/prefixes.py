@@ -55,6 +55,13 @@ class Prefixes:
         self.parent, self.token, self.position, self.slot = columns  # slot 0: not in the key-value cache
 
 
+def starts_of_runs(values: np.ndarray) -> np.ndarray:
+    """Flags for the values that differ from the one before."""
+    flags = np.ones(len(values), dtype=bool)
+    np.not_equal(values[1:], values[:-1], out=flags[1:])
+    return flags
+
+
 @dataclass(slots=True)
 class Draws:
     """A row for each text that is being drawn. Those that have come to the same node are neighbours."""
@@ -74,12 +81,14 @@ class Draws:
     def __len__(self) -> int:
         return len(self.node)
 
-    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Draws":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:  # once, rather than for each column
+            rows = rows.nonzero()[0]
         return Draws(*(column[rows] for column in self._columns()))
 
     def leaders(self) -> np.ndarray:
         """The first row at each node."""
-        return np.flatnonzero(np.diff(self.node, prepend=ROOT))
+        return starts_of_runs(self.node).nonzero()[0]
 
     def _columns(self) -> tuple[np.ndarray, ...]:
         return self.number, self.request, self.node, self.state, self.logprob, self.log_own, self.closed

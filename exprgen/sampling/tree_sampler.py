@@ -67,6 +67,7 @@ class TreeSampler:
             progress(len(finished[-1]))
         runner.lend_cache(walk.slots)
         runner.cached_prompts = walk.slots.cached_prompts()
+        runner.states = None if self._lasting_walk else walk.states
         return self._results(walk, Draws.joined(finished), bounds)
 
     def _walk(self) -> Walk:

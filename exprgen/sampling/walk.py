@@ -11,16 +11,16 @@ from exprgen.sampling.drafter import Drafter, PromptIndex
 from exprgen.sampling.forward.cache import CachedPrompt, Slots
 from exprgen.sampling.forward.runner import Runner
 from exprgen.sampling.frontier import Frontier
-from exprgen.sampling.lookahead import Lookahead, Row
+from exprgen.sampling.lookahead import NOT_RUN, Lookahead, Row
 from exprgen.sampling.masking import require_scored
-from exprgen.sampling.prefixes import Draws, Prefixes
+from exprgen.sampling.prefixes import Draws, Prefixes, starts_of_runs
 from exprgen.sampling.sampler import Request
 from exprgen.sampling.settings import Settings
 from exprgen.sampling.states import FREE, States
 from exprgen.sampling.weighing import Weighing
 
 _TOKENS_LEARNED = 6  # of each row
-_MOST_ROWS_WITH_DRAFTS = 256  # with more, a pass is efficient anyway
+_ROWS_LEARNED = 64  # of one table, at most
 
 
 class Pass(NamedTuple):
@@ -48,7 +48,9 @@ class Walk:
         # No prompt shares its last token, so each cached one gets another at its end.
         self.tree = Prefixes([[*prompt.tokens, 0] for prompt in cached] + [request.prompt for request in requests])
         self.slots = Slots(self.tree, runner.capacity, cached, keep_all)
-        self.states = States()
+        guides = {request.guide for request in requests}
+        self.states = runner.states if runner.states and runner.states.serves(guides) else States(guides)
+        runner.states = None  # until the walk has ended, for an interrupt could leave them half written
         self.roots = np.array([nodes[-1] for nodes in self.tree.prompts[len(cached) :]])
         self.frontiers: dict[int, Frontier] | None = {} if keep_all else None
         self._prompt_index = cache(
@@ -74,13 +76,13 @@ class Walk:
         first, sizes = waiting[bounds[:-1]], np.diff(bounds)
         wanted, states, remaining = first.node, first.state, self._settings.max_new_tokens - self.lengths(first)
         lookahead = None
-        if count <= _MOST_ROWS_WITH_DRAFTS:
+        if count <= runner.most_rows_with_drafts:
             columns = wanted.tolist(), states.tolist(), remaining.tolist(), first.request.tolist(), range(count)
             lookahead = Lookahead(self.tree, self.states, self._drafter, self._prompt_index, list(map(Row, *columns)))
             if len(nodes) < runner.batch_tokens:
                 lookahead.grow(sizes.tolist(), runner.batch_tokens - len(nodes), runner.pass_cost)
             if lookahead.links:
-                wanted, states, remaining, _, origins = np.array(lookahead.rows).T
+                wanted, states, remaining, _, origins = lookahead.columns
                 # Attention is cheapest where neighbours in the pass are neighbours in the tree.
                 nodes, _ = slots.missing(wanted[origins.argsort(kind="stable")], runner.batch_tokens)
         pairs, kinds = self.states.masks_of_each(states, remaining)
@@ -95,7 +97,7 @@ class Walk:
         draws, rows, weighing, lookahead = started
         if lookahead:
             self._teach(lookahead, weighing)
-        stopped, last_tokens = [], []
+        stopped: list[tuple[Draws, np.ndarray, np.ndarray]] = []  # with their last tokens, and their ranks
         while len(draws):
             picks = weighing.draw(rows, keys[draws.number], self.lengths(draws))
             if self.frontiers is not None:
@@ -104,16 +106,14 @@ class Walk:
             draws.closed = draws.closed | picks.closed
             if not (lookahead and lookahead.links):
                 return self.extended(draws, picks.tokens, rows)
-            steps = zip(rows.tolist(), picks.tokens.tolist(), strict=True)
-            onward = np.array([lookahead.links.get(step, 0) for step in steps])  # no link leads to row 0
-            stopped.append(draws[onward == 0])
-            last_tokens.append((picks.tokens[onward == 0], rows[onward == 0]))
-            draws, rows = draws[onward != 0], onward[onward != 0]
-            draws.node, draws.state = np.array([lookahead.rows[row][:2] for row in rows.tolist()]).reshape(-1, 2).T
-        assert lookahead is not None
-        tokens, rows = map(np.concatenate, zip(*last_tokens, strict=True))
-        origins = np.array([row.origin for row in lookahead.rows])
-        return self.extended(Draws.joined(stopped), tokens, origins[rows] * len(origins) + rows)
+            nodes, states, _, _, origins = lookahead.columns
+            onward = lookahead.onward(rows, picks.tokens)
+            stops = onward == NOT_RUN
+            stopped.append((draws[stops], picks.tokens[stops], (origins[rows] * len(origins) + rows)[stops]))
+            draws, rows = draws[~stops], onward[~stops]
+            draws.node, draws.state = nodes[rows], states[rows]
+        parts, tokens, ranks = zip(*stopped, strict=True)
+        return self.extended(Draws.joined(parts), np.concatenate(tokens), np.concatenate(ranks))
 
     def extended(self, draws: Draws, tokens: np.ndarray, ranks: np.ndarray) -> Draws:
         """The draws after their tokens and every token that the grammar then leaves no choice about.
@@ -122,7 +122,7 @@ class Walk:
         """
         steps = ranks << 32 | tokens
         order = steps.argsort(kind="stable")
-        draws, is_first = draws[order], np.diff(steps[order], prepend=-1) != 0
+        draws, is_first = draws[order], starts_of_runs(steps[order])
         nodes, states, tokens = draws.node[is_first], draws.state[is_first], tokens[order[is_first]]
         rows = np.arange(len(nodes))
         while len(rows):
@@ -138,10 +138,14 @@ class Walk:
 
     def _teach(self, lookahead: Lookahead, weighing: Weighing) -> None:
         for rows, choices in weighing.tables():
-            tokens, chances = choices.likeliest(_TOKENS_LEARNED)
-            for row, own_tokens, own_chances in zip(rows.tolist(), tokens.tolist(), chances.tolist(), strict=True):
+            some = slice(None, None, 1 + len(rows) // _ROWS_LEARNED)
+            tokens, chances = choices.likeliest(some, _TOKENS_LEARNED)
+            for row, own_tokens, own_chances in zip(rows[some].tolist(), tokens.tolist(), chances.tolist(), strict=True):
                 likely = [pair for pair in zip(own_tokens, own_chances, strict=True) if pair[1] > 0.01]
-                self._drafter.learn(lookahead.places[row], likely)
+                place = lookahead.places[row]
+                if row in lookahead.scouts:
+                    place.prompt.scouted[place.state, place.recent[-1]] = likely
+                self._drafter.learn(place, likely)
 
     def _record_untaken(
         self, frontiers: dict[int, Frontier], draws: Draws, rows: np.ndarray, weighing: Weighing, picks: Picks

@@ -12,7 +12,7 @@ from exprgen.sampling.choices import BLOCK, Choices, Picks
 from exprgen.sampling.distribution import warped_log_probs
 from exprgen.sampling.masking import ceiling
 from exprgen.sampling.settings import Settings
-from exprgen.sampling.states import MaskPair
+from exprgen.sampling.states import MaskPair, renumbered
 
 _NARROW_UP_TO = BLOCK
 _TIES = 4  # how many tokens past the k-th may tie with it
@@ -67,7 +67,7 @@ class Weighing:
         return picks
 
     def _start_narrow(self, rows: np.ndarray) -> Callable[[], Choices]:
-        distinct, kinds = np.unique(self._kinds[rows], return_inverse=True)
+        distinct, kinds = renumbered(self._kinds[rows])
         pairs = [self._pairs[kind] for kind in distinct.tolist()]
         lengths = np.array([len(free.tokens) for _, free in pairs])
         in_grammar = np.arange(lengths.max()) < lengths[:, None]  # [pairs, columns]
@@ -81,10 +81,10 @@ class Weighing:
         download = start_download(self._penalized(self._logits_of(rows, union), rows, union))
 
         def finish() -> Choices:
-            logits = download().gather(1, torch.from_numpy(columns[kinds])).double()
+            logits = download().gather(1, torch.from_numpy(columns.take(kinds, 0))).double()
             masks = [in_budget, in_grammar] if narrowed else [in_grammar]
-            scores = [logits + torch.from_numpy(np.where(flags, 0, -math.inf)[kinds]) for flags in masks]
-            return self._choices(tokens[kinds], [warped_log_probs(self._settings, each) for each in scores])
+            scores = [logits + torch.from_numpy(np.where(flags, 0, -math.inf).take(kinds, 0)) for flags in masks]
+            return self._choices(tokens.take(kinds, 0), [warped_log_probs(self._settings, each) for each in scores])
 
         return finish
 

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from lark import Lark, UnexpectedInput
 
@@ -41,12 +41,12 @@ class Format:
         return expr.infix() if self.notation == "infix" else expr.prefix()
 
     def completion(self, expression: str) -> str:
-        begin, end = _delimiters(self)
+        begin, end = self._delimiters
         return begin + expression + end
 
     def expression(self, completion: str) -> str:
         """The text inside the envelope; all of it, if the envelope was never closed."""
-        begin, end = _delimiters(self)
+        begin, end = self._delimiters
         inside = completion.removeprefix(begin)
         return inside.partition(end)[0] if end else inside
 
@@ -56,13 +56,12 @@ class Format:
         except UnexpectedInput as error:
             raise DataError(f"{record!r} leaves the {self.envelope} grammar at column {error.column}") from None
 
+    @cached_property
+    def _delimiters(self) -> tuple[str, str]:
+        spellings = {terminal.name: terminal.pattern.value for terminal in record_parser(self, "completion").terminals}
+        return spellings["_BEGIN"], spellings.get("_END", "")
+
 
 @cache
 def record_parser(format: Format, start: str = "start") -> Lark:
     return open_grammar(format.envelope, format.notation, start=start)
-
-
-@cache
-def _delimiters(format: Format) -> tuple[str, str]:
-    spellings = {terminal.name: terminal.pattern.value for terminal in record_parser(format, "completion").terminals}
-    return spellings["_BEGIN"], spellings.get("_END", "")

@@ -59,6 +59,10 @@ class Quota:
         )
 
     def filter(self, samples: Iterable[Sample]) -> list[Sample]:
+        if self.points is None and not self.unique:
+            accepted = list(samples)
+            self.kept, self._draws = self.kept + len(accepted), self._draws + len(accepted)
+            return accepted
         accepted, before = [], self._draws
         refused: set[str] = set()  # repeats within a round need no second look
         for sample in samples:

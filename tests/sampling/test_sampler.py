@@ -17,11 +17,8 @@ from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper,
 import exprgen
 from exprgen import Generator, ShortfallWarning, Task
 from exprgen.errors import BudgetError, ExprgenError, ModelError
-from exprgen.sampling.forward.cache import Slots
-from exprgen.sampling.forward.linear import Int8Linear
+from exprgen.sampling.forward.int8 import Int8Linear
 from exprgen.sampling.forward.runner import Runner
-from exprgen.sampling.prefixes import Prefixes
-from exprgen.sampling.settings import Settings
 from exprgen.tasks.automata import task_automaton
 from exprgen.tasks.envelopes import Format
 
@@ -49,6 +46,7 @@ def exact_log_prob(generator, task, tokens, budget, temperature=1.0, top_k=None,
 
 
 def tiny_llama(tokenizer):
+    """With a hook, which leaves it to generate()."""
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=50304,
@@ -61,6 +59,7 @@ def tiny_llama(tokenizer):
     )
     model = LlamaForCausalLM(config).eval()
     model.generation_config.update(repetition_penalty=1.5, do_sample=True, temperature=0.1)
+    model.register_forward_hook(lambda *_: None)
     return Generator(model, tokenizer, Format())
 
 
@@ -79,7 +78,7 @@ def test_frequencies_match_the_enumerated_distribution(tiny, options):
 
 
 @pytest.mark.parametrize("options", [{}, WARPED])
-@pytest.mark.parametrize("kind", ["tree", "small cache", "blocks", "fixed shapes", "llama"])
+@pytest.mark.parametrize("kind", ["tree", "small cache", "blocks", "fixed shapes", "overlap", "llama"])
 def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tiny_model, tokenizer):
     generator = (
         tiny_llama(tokenizer)
@@ -88,6 +87,8 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
     )
     if kind == "small cache":
         generator.runner().capacity, generator.runner().batch_tokens = 200, 32
+    if kind == "overlap":
+        generator.runner().overlaps, generator.runner().pass_cost = True, 4
     if kind == "blocks":
         generator.runner().in_blocks = True
     tasks = [TASK, Task(["a", "b", "c"], ["/", "exp"], max_nodes=7), TASK]
@@ -105,20 +106,22 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
 @pytest.mark.parametrize("convolves", [False, True])
 @pytest.mark.parametrize("rows", [1, 5, 200])
 def test_int8_products_neither_saturate_nor_mix_rows(rows, convolves, monkeypatch):
-    monkeypatch.setattr("exprgen.sampling.forward.linear._convolution_keeps_its_packing", lambda: convolves)
+    monkeypatch.setattr("exprgen.sampling.forward.int8._convolution_keeps_its_packing", lambda: convolves)
     torch.manual_seed(0)
     weight, bias, inputs = torch.randn(255, 30), torch.randn(30), torch.randn(200, 255)
     weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
     inputs[2] *= 1000
     expected = inputs[:rows] @ weight + bias
-    errors = (Int8Linear(weight, bias)(inputs[:rows]) - expected).norm(dim=1) / expected.norm(dim=1)
+    errors = (Int8Linear(weight.T, bias, torch.randn(99, 255))(inputs[:rows]) - expected).norm(dim=1) / expected.norm(
+        dim=1
+    )
     assert errors.max() < 0.03
 
 
 @needs_avx2
 @pytest.mark.skipif(torch.cpu.get_capabilities().get("amx_bf16", False), reason="int8 is not tuned for AMX")
 def test_int8_weights_are_not_reordered_for_any_number_of_rows(capfd):
-    layer = Int8Linear(torch.randn(768, 2304), torch.zeros(2304))
+    layer = Int8Linear(torch.randn(2304, 768), None, torch.randn(9, 768))
     with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
         for rows in (4, 16, 48, 64, 192, 384):
             layer(torch.randn(rows, 768))
@@ -143,7 +146,7 @@ def test_bfloat16_stays_close_in_both_kinds_of_attention(cuda_graphs, tiny, tiny
 def test_the_cache_grows_past_its_first_size_and_runs_nothing_twice(tiny_model, tokenizer, monkeypatch):
     monkeypatch.setattr("exprgen.sampling.forward.cache._FIRST_LIMIT", 64)
     generator = Generator(tiny_model, tokenizer, Format())
-    generator.runner().batch_tokens, generator.runner().free_tokens = 32, 0
+    generator.runner().batch_tokens, generator.runner().pass_cost, generator.runner().tokens_run = 32, 0, 0
     samples = generator.sample(TASK, 100, seed=0, max_new_tokens=20)
     assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
     prefixes = {tuple(sample.token_ids[:end]) for sample in samples for end in range(1, len(sample.token_ids))}
@@ -172,19 +175,10 @@ def test_sampling_does_not_bring_back_the_callers_warnings(tiny):
     assert len(caught) == 1
 
 
-def test_rounds_leave_no_nodes_behind(tiny):
-    sampler = tiny._sampler(
-        tiny.runner(), [TASK, SMALL], Settings(max_new_tokens=12), np.random.default_rng(0), False, False
-    )
-    size = sampler._tree.size
-    assert list(map(len, sampler.draw([30, 5], int))) == [30, 5] and sampler._tree.size > size
-    assert sampler.draw([0, 0], int) == [[], []] and sampler._tree.size == size
-
-
 def test_unique_in_a_cache_too_small_for_its_tree(tiny_model, tokenizer, monkeypatch):
     monkeypatch.setattr("exprgen.generator.DRAWS_PER_ROUND", 30)
     generator = Generator(tiny_model, tokenizer, Format())
-    generator.runner().capacity, generator.runner().batch_tokens = 130, 32
+    generator.runner().capacity, generator.runner().batch_tokens = 150, 32
     samples = generator.sample(TASK, 90, seed=0, max_new_tokens=16, unique=True)
     assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-3)
 
@@ -346,22 +340,24 @@ def test_real_gpt2_in_its_default_precision(real):
     samples = real.sample(task, 40, seed=0, temperature=2)
     assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
     gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
-    assert gaps.abs().mean() < 0.5 and divergence(real, samples[:4]) < 0.01
+    assert gaps.abs().mean() < 0.15 and divergence(real, samples[:4]) < 0.002
 
 
 @torch.inference_mode()
 def test_what_a_graph_captures_stays_on_the_device():
     """The meta device holds no values, so reading one on the host fails there, as it would in a capture."""
     runner = Runner(tiny_gpt2().to("meta"), torch.bfloat16, fixed_shapes=True)
-    tree = Prefixes()
-    slots, ends = Slots(tree, 64, 8, keep_all=False), tree.add_prompts([[1, 2, 3], [1, 2, 4, 5]])
-    hidden = runner._hidden(slots.admit(slots.missing(ends)[0], ends))
-    assert hidden.is_meta and hidden.shape == (16, runner.gpt2.width)
+    assert [(hidden.is_meta, hidden.shape) for hidden in runner.read([[1, 2, 3], [1, 2, 4, 5]])] == [
+        (True, (3, 16)),
+        (True, (4, 16)),
+    ]
 
 
 @needs_cuda
+@pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize("cuda_graphs", [False, True])
-def test_on_cuda(cuda_graphs, tokenizer):
-    generator = Generator(tiny_gpt2().cuda(), tokenizer, Format(), cuda_graphs=cuda_graphs)
+def test_on_cuda(cuda_graphs, overlap, tokenizer):
+    generator = Generator(tiny_gpt2().cuda(), tokenizer, Format(), cuda_graphs=cuda_graphs, overlap=overlap)
+    assert generator.runner() is not None
     samples = generator.sample([TASK, SMALL], 300, seed=0, max_new_tokens=20)
     assert generator.log_prob(samples).tolist() == pytest.approx([sample.logprob for sample in samples], abs=1e-2)

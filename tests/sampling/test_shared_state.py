@@ -98,7 +98,7 @@ def test_samples_come_from_what_the_model_now_computes(change, tokenizer):
     with result if hasattr(result, "__enter__") else nullcontext():
         assert_drawn_from_the_model(generator, generator.sample(TASK, 4, seed=0, max_new_tokens=10))
     assert_drawn_from_the_model(generator, generator.sample(TASK, 4, seed=0, max_new_tokens=10))
-    if change not in ("DoRA", "LoRA on the embedding", "hook", "fewer blocks"):
+    if change not in ("DoRA", "LoRA on the embedding", "hook", "fewer blocks", "other adapter"):
         assert generator.runner()._cache is cache
 
 

@@ -14,6 +14,7 @@ TOKENS_PER_BLOCK = 16
 _SPARSE_PAIR = 5
 _COPY_OF_KEY = 24  # for each key head
 _DENSE_CALL = 40_000
+_MIXING = 80_000  # for any plan but one dense call
 
 Kernel = Callable[[torch.Tensor, torch.Tensor, float, float | None], torch.Tensor]
 
@@ -78,11 +79,12 @@ def _dense_runs(paths: np.ndarray, heads: Heads) -> list[slice]:
     shared = np.append(0, (present[1:] & (paths[1:] == paths[:-1])).sum(1))  # with the token before
     pairs_before, shared_before = (np.append(0, counts.cumsum()).tolist() for counts in (depths, shared))
 
+    def dense_cost(first: int, end: int) -> int:
+        union = pairs_before[end] - pairs_before[first] - (shared_before[end] - shared_before[first + 1])
+        return _DENSE_CALL + union * (_COPY_OF_KEY * heads.keys + heads.queries * (end - first))
+
     def cheapest(first: int, end: int) -> tuple[int, list[slice]]:
-        pairs = pairs_before[end] - pairs_before[first]
-        union = pairs - (shared_before[end] - shared_before[first + 1])
-        sparse = _SPARSE_PAIR * heads.queries * pairs
-        dense = _DENSE_CALL + union * (_COPY_OF_KEY * heads.keys + heads.queries * (end - first))
+        sparse, dense = _SPARSE_PAIR * heads.queries * (pairs_before[end] - pairs_before[first]), dense_cost(first, end)
         best: tuple[int, list[slice]] = (dense, [slice(first, end)]) if dense < sparse else (sparse, [])
         if best[0] > 2 * _DENSE_CALL and end - first > 1:
             quarter = max(1, (end - first) // 4)  # cuts near the middle keep the recursion shallow
@@ -92,4 +94,5 @@ def _dense_runs(paths: np.ndarray, heads: Heads) -> list[slice]:
                 return left_cost + right_cost, left + right
         return best
 
-    return cheapest(0, len(paths))[1]
+    cost, runs = cheapest(0, len(paths))
+    return [slice(0, len(paths))] if dense_cost(0, len(paths)) < cost + _MIXING else runs

@@ -73,7 +73,7 @@ class Slots:
             in_prompt = lacking & (nodes < tree.prompt_nodes)
             prompts += zip(rows[in_prompt].tolist(), nodes[in_prompt].tolist(), strict=True)
             rows, nodes = rows[lacking ^ in_prompt], nodes[lacking ^ in_prompt]
-            found.append(rows * tree.size + nodes)
+            found.append(rows << 32 | nodes)
             nodes = tree.parent[nodes]
         listed: set[int] = set()
         for row, end in sorted(prompts):
@@ -82,8 +82,9 @@ class Slots:
             path = tree.prompt_ending_at[end]
             path = path[tree.slot[path] == 0]
             listed.update(path.tolist())
-            found.append(row * tree.size + path)
-        rows, nodes = np.divmod(np.sort(np.concatenate(found)), tree.size)
+            found.append(row << 32 | path)
+        steps = np.sort(np.concatenate(found))
+        rows, nodes = steps >> 32, steps & (2**32 - 1)
         firsts = np.sort(np.unique(nodes, return_index=True)[1])
         return nodes[firsts[:limit]], int(rows[firsts[limit]]) if len(firsts) > limit else count
 
@@ -121,8 +122,9 @@ class Slots:
         for place, (first, end) in enumerate(zip([0, *ends], ends, strict=False)):
             if end > first:
                 own, above = slots[order[first:end]], parents[order[first:end]]
-                self._in_page[own] = self._in_page[above] if place else 0
-                self._in_page[own, place] = own
+                lists = self._in_page.take(above if place else np.zeros_like(own), 0)
+                lists[:, place] = own
+                self._in_page[own] = lists
                 self._before_page[own] = self._before_page[above] if place else above
 
     def _paths(self, nodes: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ def obstacle(model: Model) -> str | None:
     if len({weight.device for weight in model.parameters()}) > 1:
         return "the model's weights are on several devices"
     for name, module in model.named_modules():
-        if not _is_stock(name, module):
+        if ".vision_tower." not in name and not _is_stock(name, module):
             return f"{name or 'the model'} has a hook, or is not a stock module"
     return None
 

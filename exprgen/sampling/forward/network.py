@@ -45,6 +45,7 @@ class Network:
         self._config._attn_implementation = _ATTENTION
 
         body = model.get_decoder()
+        self._words = body.get_input_embeddings().weight  # too large to copy; its rows are converted when read
         self._body = self._stand_in(body, self.dtype)
         for name, module in body.named_children():
             if type(module).__name__.endswith("Norm"):  # the last one; the logits magnify its rounding
@@ -94,7 +95,7 @@ class Network:
         twin.training, twin._forward_hooks, twin._forward_pre_hooks = False, OrderedDict(), OrderedDict()
         twin._buffers = dict(module._buffers)
         twin._parameters = {
-            name: weight if weight is None or isinstance(module, torch.nn.Embedding) else weight.detach().to(dtype)
+            name: weight if weight is None or weight is self._words else weight.detach().to(dtype)
             for name, weight in module._parameters.items()
         }
         if isinstance(vars(module).get("config"), PreTrainedConfig):

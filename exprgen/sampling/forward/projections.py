@@ -13,11 +13,12 @@ from exprgen.sampling.forward.linear import Linear
 class Projection(torch.nn.Module):
     """For one layer, or for several that read the same input. In int8, its first input calibrates it."""
 
-    def __init__(self, layers: list[torch.nn.Module], dtype: torch.dtype, packs: bool) -> None:
+    def __init__(self, layers: list[Any], dtype: torch.dtype, packs: bool) -> None:
         super().__init__()
         self.product: Linear | Int8Linear | None = None
         self._layers = layers
         self.widths = [_output_width(layer) for layer in layers]
+        self.size = sum(layer.weight.numel() for layer in layers)
         if dtype != torch.int8:
             self.product = Linear(*self._take_weights(), dtype, packs)
 

@@ -17,10 +17,10 @@ from exprgen.sampling.forward.kernels import SLOTS_PER_TILE, widest_union
 from exprgen.sampling.forward.network import Network
 from exprgen.sampling.forward.step import Step, round_up
 from exprgen.sampling.prefixes import Prefixes
+from exprgen.sampling.states import States
 
 MAX_CACHE_BYTES = {"cpu": 2 * 2**30, "cuda": 8 * 2**30}
-GPU_STEP_SIZES = 4096, 128  # batch_tokens and pass_cost
-_CPU_PASS_COSTS = {torch.float32: 24, torch.int8: 24}
+GPU_STEP_SIZES = 4096, 32, 16  # batch_tokens, pass_cost and most_rows_with_drafts
 _MAX_SLOTS = 2**17
 
 
@@ -32,10 +32,13 @@ class Runner:
         device, self.dtype = network.device, dtype
         on_gpu = device.type == "cuda"
         self.in_blocks = fixed_shapes or device.type != "cpu"
-        self.batch_tokens, self.pass_cost = GPU_STEP_SIZES if on_gpu else (384, _CPU_PASS_COSTS.get(dtype, 48))
+        sizes = GPU_STEP_SIZES if on_gpu else (384, _cpu_pass_cost(network, dtype), 256)
+        self.batch_tokens, self.pass_cost, self.most_rows_with_drafts = sizes
         self.overlaps = False  # whether the host works on one half of the draws while the device runs the other
         self.tokens_run = self.passes_run = 0
+        # What one call leaves for the next.
         self.drafter = Drafter()
+        self.states: States | None = None
         self.cached_prompts: list[CachedPrompt] = []
 
         self._replays: dict[tuple, tuple[Step, Callable[[], torch.Tensor]]] | None = {} if fixed_shapes else None
@@ -167,6 +170,13 @@ class Runner:
             return output
 
         return replay
+
+
+def _cpu_pass_cost(network: Network, dtype: torch.dtype) -> int:
+    """A pass streams all the weights, whatever it holds. Python's share weighs more the smaller a layer is."""
+    streaming, python = {torch.float32: (16, 50e6), torch.int8: (8, 150e6)}.get(dtype, (40, 150e6))
+    weights_in_layer = sum(projection.size for projection in network.projections) / network.layers
+    return int(min(streaming + python / weights_in_layer, 64))
 
 
 def _cpu_rows(rows: int) -> int:
