@@ -7,6 +7,7 @@ import numpy as np
 
 from exprgen.sampling.choices import new_keys
 from exprgen.sampling.drafter import Drafter
+from exprgen.sampling.forward.cache import REMEMBERED_PROMPTS, CachedPrompt
 from exprgen.sampling.forward.runner import Runner
 from exprgen.sampling.frontier import Frontier
 from exprgen.sampling.prefixes import Draws
@@ -22,7 +23,7 @@ class TreeSampler:
     """With `without_replacement`, no call draws a token sequence that an earlier call drew.
 
     What the runner has cached and learned changes how the passes are made up, and so how they round. A `repeatable`
-    sampler uses none of it.
+    sampler therefore runs its prompts in passes of their own, and reuses only what the very same passes left.
     """
 
     def __init__(
@@ -38,12 +39,14 @@ class TreeSampler:
         self._without_replacement, self._repeatable = without_replacement, repeatable
         self._drafter = Drafter() if repeatable else runner.drafter
         self._lasting_walk: Walk | None = None
+        self._openings = [request.prompt[:-1] for request in requests]
+        self._opened: list[CachedPrompt] = []  # as their own passes left them
 
     def draw(
         self, counts: Sequence[int], progress: Callable[[int], object], watch: Watch | None = None
     ) -> list[list[Draw]]:
         """Independent draws for each request; none for a request that is exhausted. They are numbered in that order."""
-        runner, walk = self._runner, self._walk()
+        runner, walk = self._runner, self._lasting_walk or self._new_walk()
         keys, bounds = new_keys(sum(counts), self._rng), np.append(0, np.cumsum(counts))
         # Prompts that begin alike are neighbours in the tree.
         waiting = Draws.joined(self._start(walk, index, *bounds[index : index + 2]) for index in walk.roots.argsort())
@@ -67,17 +70,21 @@ class TreeSampler:
             progress(len(finished[-1]))
         runner.lend_cache(walk.slots)
         runner.cached_prompts = walk.slots.cached_prompts()
+        if self._opened and walk.slots.still_holds(self._opened):
+            runner.cached_alone = self._openings
         runner.states = None if self._lasting_walk else walk.states
         return self._results(walk, Draws.joined(finished), bounds)
 
-    def _walk(self) -> Walk:
-        if self._lasting_walk:
-            return self._lasting_walk
+    def _new_walk(self) -> Walk:
         runner = self._runner
         runner.make_room(max(len(request.prompt) for request in self._requests) + self._settings.max_new_tokens)
-        cached = [] if self._repeatable else runner.cached_prompts
+        cached = [] if self._repeatable and runner.cached_alone != self._openings else runner.cached_prompts
         walk = Walk(runner, self._requests, self._settings, cached, self._drafter, self._without_replacement)
         runner.lend_cache(walk.slots)
+        fits = len(self._openings) <= REMEMBERED_PROMPTS and sum(map(len, self._openings)) < runner.capacity // 4
+        if self._repeatable and fits:
+            walk.run_openings()
+            self._opened = walk.slots.cached_prompts()
         if self._without_replacement:
             self._lasting_walk = walk
         return walk

@@ -57,6 +57,14 @@ class Walk:
             lambda index: PromptIndex(requests[index].prompt, requests[index].guide.vocabulary.pieces)
         )
 
+    def run_openings(self) -> None:
+        """Runs what the cache lacks of the prompts, without their last tokens."""
+        nodes, _ = self.slots.missing(np.sort(self.roots), self.tree.size)
+        nodes, size = nodes[~np.isin(nodes, self.roots)], self._runner.batch_tokens
+        self.slots.reserve(len(nodes), self.roots)
+        for first in range(0, len(nodes), size):
+            self._runner.hidden(self.slots.admit(nodes[first : first + size], nodes[:0]))
+
     def start_pass(self, waiting: Draws, running: list[Pass]) -> tuple[Pass | None, Draws]:
         """A pass for the first draws, and those that must wait. None if it only ran part of a long prompt."""
         runner, slots = self._runner, self.slots
@@ -140,7 +148,9 @@ class Walk:
         for rows, choices in weighing.tables():
             some = slice(None, None, 1 + len(rows) // _ROWS_LEARNED)
             tokens, chances = choices.likeliest(some, _TOKENS_LEARNED)
-            for row, own_tokens, own_chances in zip(rows[some].tolist(), tokens.tolist(), chances.tolist(), strict=True):
+            for row, own_tokens, own_chances in zip(
+                rows[some].tolist(), tokens.tolist(), chances.tolist(), strict=True
+            ):
                 likely = [pair for pair in zip(own_tokens, own_chances, strict=True) if pair[1] > 0.01]
                 place = lookahead.places[row]
                 if row in lookahead.scouts:

@@ -28,7 +28,7 @@ class Format:
     @property
     def end_marker(self) -> str | None:
         """The text that closes a record; None where only EOS does."""
-        return _delimiters(self)[1] or None
+        return self._delimiters[1] or None
 
     def prompt(self, task: Task) -> str:
         if self.envelope == "json":

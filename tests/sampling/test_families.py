@@ -65,6 +65,7 @@ def test_logits_match_in_every_kernel(name, monkeypatch):
     expected = torch.cat([model(input_ids=torch.tensor([text])).logits[0] for text in texts])
     for fixed_shapes, dense_call in ((False, 10**9), (False, 0), (True, 0)):
         monkeypatch.setattr("exprgen.sampling.forward.attention._DENSE_CALL", dense_call)
+        monkeypatch.setattr("exprgen.sampling.forward.attention._SPARSE_CALL", 0)
         monkeypatch.setattr("exprgen.sampling.forward.attention._MIXING", 0)
         runner = Runner(model, torch.float32, fixed_shapes)
         hidden, rows = torch.cat(runner.read(texts)), np.arange(len(expected))

@@ -239,6 +239,19 @@ def test_a_models_own_generation_settings_have_no_effect(own, tokenizer):
     assert [(each.text, each.logprob) for each in samples] == [(each.text, each.logprob) for each in expected]
 
 
+@needs_avx2
+def test_a_seed_repeats_exactly_in_int8_whatever_ran_before(tiny_model, tokenizer):
+    generator, runs = Generator(tiny_model, tokenizer, Format(), torch.int8), []
+    for other in (None, None, TASK, SMALL):
+        if other:
+            generator.sample(other, 3, max_new_tokens=20)
+        before = generator.runner().tokens_run
+        samples = generator.sample([TASK, SMALL], 9, seed=0, max_new_tokens=20)
+        runs.append(([(each.token_ids, each.logprob) for each in samples], generator.runner().tokens_run - before))
+    assert all(results == runs[0][0] for results, _ in runs)
+    assert runs[1][1] < runs[0][1]  # the second call found its prompts in the cache
+
+
 def test_the_seed_decides(tiny):
     first = tiny.sample(TASK, 50, seed=3, max_new_tokens=24)
     assert first != tiny.sample(TASK, 50, seed=4, max_new_tokens=24)

@@ -11,10 +11,10 @@ from exprgen.sampling.forward.step import Step
 TOKENS_PER_BLOCK = 16
 
 # Rough costs on a CPU, in units of one query and one key in the dense kernel.
-_SPARSE_PAIR = 5
+_SPARSE_PAIR = 4
 _COPY_OF_KEY = 24  # for each key head
-_DENSE_CALL = 40_000
-_MIXING = 80_000  # for any plan but one dense call
+_DENSE_CALL, _SPARSE_CALL = 40_000, 60_000
+_MIXING = 40  # for each query, where several kernels share a pass
 
 Kernel = Callable[[torch.Tensor, torch.Tensor, float, float | None], torch.Tensor]
 
@@ -45,20 +45,22 @@ class TreeAttention:
     def _kernel(self, paths: torch.Tensor, dtype: torch.dtype) -> Kernel:
         if self._block_keys is not None:
             return BlockAttention(in_blocks(paths), self._heads, self._block_keys, dtype)
-        parts: list[tuple[slice | torch.Tensor, Kernel]] = []
-        left = paths.amax(1) != 0  # padding needs no kernel
-        for run in _dense_runs(paths.numpy(), self._heads):
-            block, left[run] = paths[None, run], False
-            parts.append((run, BlockAttention(block, self._heads, widest_union(block), dtype)))
-            if block.shape[1] == len(paths):
-                return parts[0][1]
+        runs = _dense_runs(paths.numpy(), self._heads)
+        blocks = [paths[None, run] for run in runs]
+        kernels: list[Kernel] = [BlockAttention(block, self._heads, widest_union(block), dtype) for block in blocks]
+        parts: list[slice | torch.Tensor] = list(runs)
+        left = paths.new_ones(len(paths), dtype=torch.bool)
+        for run in runs:
+            left[run] = False
         if len(rows := left.nonzero().flatten()):
-            used = paths[rows].amax(0) != 0
-            parts.append((rows, SparseAttention(paths[rows][:, used], self._heads, self._cache.shape[1])))
+            parts.append(rows)
+            kernels.append(SparseAttention(paths[rows], self._heads, self._cache.shape[1]))
+        if len(kernels) == 1:
+            return kernels[0]
 
         def attend(query: torch.Tensor, cache: torch.Tensor, scale: float, cap: float | None) -> torch.Tensor:
-            mixed = query.new_zeros(len(paths), self._heads.queries, self._heads.size)
-            for tokens, kernel in parts:
+            mixed = query.new_empty(len(paths), self._heads.queries, self._heads.size)
+            for tokens, kernel in zip(parts, kernels, strict=True):
                 mixed[tokens] = kernel(query[:, tokens], cache, scale, cap)
             return mixed
 
@@ -95,4 +97,9 @@ def _dense_runs(paths: np.ndarray, heads: Heads) -> list[slice]:
         return best
 
     cost, runs = cheapest(0, len(paths))
-    return [slice(0, len(paths))] if dense_cost(0, len(paths)) < cost + _MIXING else runs
+    plans = [
+        (dense_cost(0, len(paths)), [slice(0, len(paths))]),
+        (_SPARSE_PAIR * heads.queries * pairs_before[-1] + _SPARSE_CALL, []),
+        (cost + _SPARSE_CALL + _MIXING * heads.queries * len(paths), runs),
+    ]
+    return min(plans, key=lambda plan: plan[0])[1]

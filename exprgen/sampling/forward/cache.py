@@ -10,7 +10,7 @@ from exprgen.sampling.prefixes import ROOT, Prefixes
 
 _FIRST_LIMIT = 4096
 _PAGE = 32  # positions
-_REMEMBERED_PROMPTS = 64
+REMEMBERED_PROMPTS = 64
 
 
 class CachedPrompt(NamedTuple):
@@ -57,7 +57,7 @@ class Slots:
         if held < room // 2:
             self.most_rows = min(2 * self.most_rows, self._capacity)
         spare = room // 4
-        for nodes in self._tree.prompts[: -_REMEMBERED_PROMPTS - 1 : -1]:  # for the next call
+        for nodes in self._tree.prompts[: -REMEMBERED_PROMPTS - 1 : -1]:  # for the next call
             slots = self._tree.slot[nodes]
             if (extra := np.count_nonzero(~needed[slots])) <= min(spare, room // 2 - held):
                 needed[slots], spare, held = True, spare - extra, held + extra
@@ -108,9 +108,13 @@ class Slots:
             nodes = nodes[:-1][tree.slot[nodes[:-1]] != 0]
             if len(nodes) and nodes[-1] not in found:
                 found[nodes[-1]] = CachedPrompt(tree.token[nodes].tolist(), tree.slot[nodes])
-                if len(found) == _REMEMBERED_PROMPTS:
+                if len(found) == REMEMBERED_PROMPTS:
                     break
         return list(found.values())[::-1]
+
+    def still_holds(self, earlier: list[CachedPrompt]) -> bool:
+        now = self.cached_prompts()
+        return [each.slots.tolist() for each in now] == [each.slots.tolist() for each in earlier]
 
     def _assign(self, nodes: np.ndarray, slots: np.ndarray) -> None:
         tree = self._tree

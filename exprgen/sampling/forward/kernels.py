@@ -28,9 +28,13 @@ class Heads(NamedTuple):
 
 
 class SparseAttention:
-    """For the CPU: two sparse products that read a float32 cache where it lies, and multiply no masked pair."""
+    """For the CPU: two sparse products that read a float32 cache where it lies, and multiply no masked pair.
+
+    Padding has no pair, and gets zeros.
+    """
 
     def __init__(self, paths: torch.Tensor, heads: Heads, cache_rows: int) -> None:
+        paths = paths[:, paths.amax(0) != 0] if paths.any() else paths
         places = paths.flatten().nonzero().flatten()
         keys = heads.cache_rows(paths.flatten()[places])[0]
         self._keys = keys.repeat_interleave(heads.queries // heads.keys, 0).flatten()

@@ -40,6 +40,7 @@ class Runner:
         self.drafter = Drafter()
         self.states: States | None = None
         self.cached_prompts: list[CachedPrompt] = []
+        self.cached_alone: list[list[int]] | None = None  # their texts, if they ran with nothing else in their passes
 
         self._replays: dict[tuple, tuple[Step, Callable[[], torch.Tensor]]] | None = {} if fixed_shapes else None
         self._graph_pool = torch.cuda.graph_pool_handle() if fixed_shapes and on_gpu else None
@@ -68,7 +69,7 @@ class Runner:
     @torch.inference_mode()
     def lend_cache(self, slots: Slots | None) -> None:
         """Streams take turns, and each finds its nodes as it left them: to run them again could change its draws."""
-        self.cached_prompts = []
+        self.cached_alone, self.cached_prompts = None, []
         last = self._user()
         if last is not slots:
             if last is not None:
@@ -124,7 +125,7 @@ class Runner:
 
     @torch.inference_mode()
     def _forget_results(self) -> None:
-        self.cached_prompts = []
+        self.cached_alone, self.cached_prompts = None, []
         self._cache[:, self.network.heads.cache_rows(torch.zeros(1, dtype=torch.long, device="cpu"))] = 0
         if self._replays:  # they read the old weights and the old cache
             self._replays.clear()
