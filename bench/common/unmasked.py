@@ -51,7 +51,7 @@ class _NoGrammar(Guide[tuple[bytes, int]]):
 class UnmaskedDecoder(GenerateDecoder):
     """generate() itself, for a model that the loop does not fit."""
 
-    def __init__(self, generator: Generator, batch_size: int = 100) -> None:
+    def __init__(self, generator: Generator, batch_size: int = 200) -> None:
         super().__init__("generate", generator, batch_size)
 
     def batch(self, tasks: Sequence[Task], seed: int, settings: dict[str, Any], suffix: str) -> list[list[int]]:

@@ -20,7 +20,7 @@ from exprgen.sampling.states import FREE, States
 from exprgen.sampling.weighing import Weighing
 
 _TOKENS_LEARNED = 6  # of each row
-_ROWS_LEARNED = 64  # of one table, at most
+_ROWS_LEARNED = 32  # of one table, at most
 
 
 class Pass(NamedTuple):
@@ -146,7 +146,7 @@ class Walk:
 
     def _teach(self, lookahead: Lookahead, weighing: Weighing) -> None:
         for rows, choices in weighing.tables():
-            some = slice(None, None, 1 + len(rows) // _ROWS_LEARNED)
+            some = slice(None, None, 1 if lookahead.scouts else 1 + len(rows) // _ROWS_LEARNED)
             tokens, chances = choices.likeliest(some, _TOKENS_LEARNED)
             for row, own_tokens, own_chances in zip(
                 rows[some].tolist(), tokens.tolist(), chances.tolist(), strict=True

@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from options import divergence
 from oracles import READERS, all_trees, obeys, value
+from precision import divergence
 from scipy.stats import chisquare
 from support import EOS, needs_cuda, reachable, tiny_gpt2
 from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper

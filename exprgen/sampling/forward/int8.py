@@ -44,7 +44,7 @@ class Int8Linear:
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         levels = self.operand(inputs)
-        trailer = levels.numpy()[:, -_TRAILER:].copy().view("float32")  # numpy's views cost less than torch's
+        trailer = levels.numpy()[:, -_TRAILER:].copy().view("float32")  # NumPy's views cost less than torch's
         step, lowest = torch.from_numpy(trailer[:, :1]), torch.from_numpy(trailer[:, 1:])
         outputs = self.product(levels)
         return torch.addcmul(self._bias, outputs, step, out=outputs).addcmul_(lowest, self._sums)

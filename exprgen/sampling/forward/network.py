@@ -50,6 +50,7 @@ class Network:
         for name, module in body.named_children():
             if type(module).__name__.endswith("Norm"):  # the last one; the logits magnify its rounding
                 self._body._modules[name] = _InFloat32(self._stand_in(module, torch.float32))
+        _call_directly(self._body)
         self._embed = self._body.get_input_embeddings()
         self._head, self._head_bias = weight_and_bias(model.get_output_embeddings())
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
@@ -90,7 +91,9 @@ class Network:
         if isinstance(module, NewGELUActivation):
             # transformers spells it out in eight operations. The exact GELU is faster still, and differs by far less
             # than int8 rounds.
-            return torch.nn.GELU("none" if self._product_dtype == torch.int8 else "tanh")
+            return _GeluInPlace("none" if self._product_dtype == torch.int8 else "tanh")
+        if isinstance(module, torch.nn.Dropout):
+            return torch.nn.Identity()
         twin = copy(module)
         twin.training, twin._forward_hooks, twin._forward_pre_hooks = False, OrderedDict(), OrderedDict()
         twin._buffers = dict(module._buffers)
@@ -113,6 +116,11 @@ class Network:
         return self.projections[-1]
 
 
+class _GeluInPlace(torch.nn.GELU):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.gelu_.default(inputs, approximate=self.approximate)
+
+
 class _InFloat32(torch.nn.Module):
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
@@ -120,6 +128,16 @@ class _InFloat32(torch.nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.module(inputs.float())
+
+
+def _call_directly(body: torch.nn.Module) -> None:
+    """Within the layers, skips what torch does to find a submodule and to run its hooks, which these have none of."""
+    for layers in body.children():
+        if isinstance(layers, torch.nn.ModuleList):
+            for module in layers.modules():
+                if module is not layers:
+                    vars(module).update(module._parameters)
+                    vars(module).update((name, child.forward) for name, child in module.named_children())
 
 
 def _attend(
