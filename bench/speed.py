@@ -100,6 +100,7 @@ def measure_ours(name: str, model: str, arguments: Namespace) -> list[dict[str, 
         device=arguments.device,
         dtype="float32" if name == OURS_FLOAT32 else None,
         cuda_graphs=arguments.cuda_graphs,
+        overlap=arguments.overlap,
     )
 
     def decode(tasks: list, n: int, seed: int, settings: dict[str, Any]) -> list[list[int]]:
@@ -235,5 +236,6 @@ if __name__ == "__main__":
     parser.add_argument("--llama-server", default=shutil.which("llama-server"), help="the program, if not on PATH")
     parser.add_argument("--device")
     parser.add_argument("--cuda-graphs", action="store_true")
+    parser.add_argument("--overlap", action="store_true")
     parser.add_argument("--out", type=Path, metavar="DIR")
     run_command(lambda: main(parser.parse()))

@@ -50,7 +50,6 @@ def run(arguments: Namespace) -> None:
     prompt = [{"role": "user", "content": arguments.prompt}] if arguments.chat else arguments.prompt
     model_dtype = "float32" if arguments.dtype in (None, "int8") else arguments.dtype
     model = load_model(arguments.model, pick_dtype(model_dtype, device)).to(device)
-    options = {"temperature": settings.temperature, "top_k": settings.top_k or 0, "top_p": settings.top_p or 1.0}
     rng, left_out = np.random.default_rng(arguments.seed), 0
     for first in tqdm(range(0, arguments.n, _BATCH_ROWS), disable=None, delay=1, unit="batch", leave=False):
         for output in generate(
@@ -64,7 +63,9 @@ def run(arguments: Namespace) -> None:
             seed=int(rng.integers(2**62)),
             dtype="int8" if arguments.dtype == "int8" else None,
             do_sample=True,
-            **options,
+            temperature=settings.temperature,
+            top_k=settings.top_k or 0,
+            top_p=settings.top_p or 1.0,
         ):
             # A pipe does not see the exit status, so a closed text must not reach it unasked.
             if output.closed and arguments.on_budget == "raise":

@@ -43,5 +43,5 @@ def add_output(parser: ArgumentParser, flag: str = "--out", help: str = "default
 def load_generator(arguments: Namespace) -> "Generator":
     from exprgen.generator import load
 
-    options = ("device", "dtype", "envelope", "notation", "base_model", "cuda_graphs")
+    options = ("device", "dtype", "envelope", "notation", "base_model", "cuda_graphs", "overlap")
     return load(arguments.model, **{name: value for name, value in vars(arguments).items() if name in options})

@@ -39,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_sampling(parser)
     add_model(parser)
     parser.add_argument("--cuda-graphs", action="store_true", help="replay captured CUDA graphs; not yet run on a GPU")
+    parser.add_argument("--overlap", action="store_true", help="let the CPU work while the GPU does; likewise not run")
 
 
 def run(arguments: Namespace) -> None:

@@ -1,6 +1,7 @@
 """Draws through generate(), from any causal model that the tree sampler does not fit."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ class FallbackSampler:
         keys, logprob, closed = new_keys(len(rows), self._rng), np.zeros(len(rows)), np.zeros(len(rows), dtype=bool)
         remaining = budget
 
-        def choose(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        def choose(_input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             """Draws here, from our own random stream, and leaves generate() a single token to take."""
             nonlocal remaining
             pairs = [
@@ -48,12 +49,7 @@ class FallbackSampler:
                 for guide, state in zip(guides, states, strict=True)
             ]
             require_scored([free for _, free in pairs], scores.shape[1])
-            weighing = Weighing(
-                self._settings,
-                pairs,
-                rows,
-                lambda own, tokens: scores[own] if tokens is None else scores[:, tokens][own],
-            )
+            weighing = Weighing(self._settings, pairs, rows, partial(_part, scores))
             # A row that has ended may only repeat its EOS, which adds nothing to its sums.
             tokens, log_probs, _, overruled = weighing.draw(rows, keys, np.full(len(rows), budget - remaining))
             logprob[:] += log_probs
@@ -71,3 +67,7 @@ class FallbackSampler:
         with without_dropout(self._model):
             generated = call.new_tokens([request.prompt for request in requests], budget)
         return list(map(Draw, generated, logprob.tolist(), closed.tolist()))
+
+
+def _part(scores: torch.Tensor, rows: np.ndarray, tokens: np.ndarray | None) -> torch.Tensor:
+    return (scores if tokens is None else scores[:, tokens])[rows]

@@ -24,10 +24,11 @@ def encode(tokenizer: Tokenizer, prompt: Prompt) -> list[int]:
         return tokenizer.encode(prompt, add_special_tokens=not has_bos)
     if not (isinstance(prompt, Sequence) and prompt and all(map(_is_message, prompt))):
         raise SettingError("a prompt is a str, or a list of messages that each have a 'role' and a 'content'")
-    continues = prompt[-1]["role"] == "assistant"
+    messages: list[Any] = list(prompt)
+    continues = messages[-1]["role"] == "assistant"
     try:
         return tokenizer.apply_chat_template(
-            list(prompt), add_generation_prompt=not continues, continue_final_message=continues, return_dict=False
+            messages, add_generation_prompt=not continues, continue_final_message=continues, return_dict=False
         )
     except Exception as error:  # a template raises whatever its author chose
         raise SettingError(f"cannot apply the tokenizer's chat template: {one_line(error)}") from error

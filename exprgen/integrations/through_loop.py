@@ -83,7 +83,7 @@ def outputs_from_loop(
     outputs: dict[int, Output] = {}
     for requests, places in _rounds(batch, each):
         sampler = TreeSampler(runner, requests, settings, rng, repeatable=repeatable)
-        drawn = sampler.draw(list(map(len, places)), progress, streamer and _watcher(streamer, places))
+        drawn = sampler.draw(list(map(len, places)), progress, _watcher(streamer, places) if streamer else None)
         for request, own_places, draws in zip(requests, places, drawn, strict=True):
             outputs.update(zip(own_places, (output_of(request.guide, *draw) for draw in draws), strict=True))
     if streamer:

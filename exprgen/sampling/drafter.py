@@ -7,6 +7,7 @@ like place. The more often it has seen a place, the more the last one counts.
 from collections.abc import Sequence
 from itertools import groupby
 from os.path import commonprefix
+from string import ascii_letters, digits
 from typing import NamedTuple
 
 from exprgen.engine.guide import Mask
@@ -17,6 +18,7 @@ _MEMORY = 64  # visits, after which the older ones fade
 _SPELLED_UP_TO = 256  # tokens; a wider mask is free text
 _MOST_BRANCHES = 4
 _TRUST_IN_SPELLING, _TRUST_IN_PROMPT, _TRUST_IN_SCOUT = 0.9, 0.5, 0.9
+_KINDS_OF_BYTE = bytes.maketrans((ascii_letters + digits).encode(), b"a" * 26 + b"A" * 26 + b"0" * 10)
 _COPY = -1  # stands for whichever token the prompt suggests
 
 
@@ -39,13 +41,14 @@ class PromptIndex:
         self._after_one = dict(zip(words, prompt[1:], strict=False))
         self._after_two = dict(zip(zip(words, words[1:], strict=False), prompt[2:], strict=False))
 
-    def suggest(self, place: Place) -> tuple[int | None, int]:
-        """A token that the mask allows, and how many tokens matched before it."""
-        last = self._word(place.recent[-1])
-        token, matched = self._after_two.get((self._word(place.recent[-2]), last)), 2
-        if token is None:
-            token, matched = self._after_one.get(last), 1
-        return (token, matched) if token is not None and _allows(place.mask, token) else (None, 0)
+    def suggest(self, place: Place) -> tuple[int | None, bytes]:
+        """A token that the mask allows, and its kind: a copy stops at a comma more often than within a word."""
+        before_last, last = map(self._word, place.recent[-2:])
+        token = self._after_two.get((before_last, last), self._after_one.get(last))
+        if token is None or not _allows(place.mask, token):
+            return None, b""
+        piece = self.pieces[token]
+        return token, piece[: 1 + piece.startswith(b" ")].translate(_KINDS_OF_BYTE)
 
     def _word(self, token: int) -> bytes:
         return self.pieces[token].strip() if token < len(self.pieces) else b""
@@ -77,25 +80,23 @@ class Drafter:
         """A wider context learns only while the narrower ones are new, since it is asked only then."""
         if len(self._tallies) + len(self._spellings) > _MOST_ENTRIES:
             self._tallies, self._spellings = {}, {}
-        copied, matched = place.prompt.suggest(place)
-        *narrower, widest = _contexts(place, matched)
-        for context in narrower:
+        copied, kind = self._copy(place)
+        chances = [(_COPY if token == copied else token, chance) for token, chance in chances]
+        for context in _contexts(place, kind):
             tally = self._tallies.get(context) or self._tallies.setdefault(context, _Tally())
             tally.add(chances)
             if tally.visits > 2:
                 return
-        general = [(_COPY if token == copied else token, chance) for token, chance in chances]
-        self._tallies.setdefault(widest, _Tally()).add(general)
 
     def likely(self, place: Place) -> dict[int, float]:
         """Tokens that the mask allows, with their chances."""
-        copied, matched = place.prompt.suggest(place)
+        copied, kind = self._copy(place)
         chances: dict[int, float] = {}
         left = 1.0  # each context leaves to the wider ones the weight of one visit
         if scouted := place.prompt.scouted.get((place.state, place.recent[-1])):
             chances = {token: chance * _TRUST_IN_SCOUT for token, chance in scouted if _allows(place.mask, token)}
             left -= _TRUST_IN_SCOUT
-        for context in _contexts(place, matched):
+        for context in _contexts(place, kind):
             if tally := self._tallies.get(context):
                 left /= tally.visits + 1
                 for token, weight in tally.weights.items():
@@ -106,6 +107,10 @@ class Drafter:
         if (chance := chances.pop(_COPY, 0)) and copied is not None:
             chances[copied] = chances.get(copied, 0) + chance
         return chances
+
+    def _copy(self, place: Place) -> tuple[int | None, bytes]:
+        """Where the constraint spells the text out, the prompt is not asked."""
+        return (None, b"") if self._spelled(place.mask, place.prompt.pieces) else place.prompt.suggest(place)
 
     def _spelled(self, mask: Mask, pieces: list[bytes]) -> dict[int, float]:
         if len(mask.tokens) > _SPELLED_UP_TO:
@@ -119,9 +124,9 @@ def _allows(mask: Mask, token: int) -> bool:
     return token <= mask.tokens[-1] and mask.tokens[mask.tokens.searchsorted(token)] == token
 
 
-def _contexts(place: Place, matched: int) -> tuple[tuple, ...]:
+def _contexts(place: Place, kind: bytes) -> tuple[tuple, ...]:
     content = place.mask.content
-    return (content, place.recent), (content, place.recent[-1]), (matched, content)
+    return (content, kind, place.recent), (content, kind, place.recent[-1]), (content, kind)
 
 
 def _usual_tokens(tokens: dict[bytes, int]) -> dict[int, float]:
@@ -133,7 +138,7 @@ def _usual_tokens(tokens: dict[bytes, int]) -> dict[int, float]:
     for _, run in groupby(sorted(tokens), lambda piece: piece[:1]):
         pieces = list(run)
         ends = [piece for piece, after in zip(pieces, [*pieces[1:], None], strict=True) if not _extends(after, piece)]
-        known = commonprefix(ends)
+        known = commonprefix(ends) or b""
         usual.append(tokens[max((piece for piece in pieces if known.startswith(piece)), key=len, default=pieces[0])])
     return dict.fromkeys(usual, _TRUST_IN_SPELLING / len(usual)) if len(usual) <= _MOST_BRANCHES else {}
 

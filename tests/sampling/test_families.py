@@ -98,6 +98,19 @@ def test_texts_match_after_rows_fork_and_finish(name, tokenizer):
     assert (model.config.to_dict(), list(model.modules())) == (config, modules)
 
 
+@pytest.mark.parametrize("name", ["gemma2", "gpt2", "llama"])
+def test_many_draws_after_one_long_opening(name, tokenizer, monkeypatch):
+    model, options = family(name), {"do_sample": True, "num_return_sequences": 30, "seed": 0, "on_budget": "close"}
+    scores = []
+    for dense_call, sparse_call in ((10**9, 0), (0, 10**9)):
+        monkeypatch.setattr("exprgen.sampling.forward.attention._DENSE_CALL", dense_call)
+        monkeypatch.setattr("exprgen.sampling.forward.attention._SPARSE_CALL", sparse_call)
+        scores.append(
+            [each.logprob for each in exprgen.generate(model, tokenizer, PROMPTS[0] * 3, LISTS, 9, **options)]
+        )
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
 def test_a_generator_samples_another_family_on_the_loop(tokenizer):
     generator = Generator(with_lora(family("qwen3")), tokenizer, Format())
     samples = generator.sample(Task(["x_1"], ["+", "sin"]), 20, seed=0, max_new_tokens=14)

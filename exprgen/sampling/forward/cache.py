@@ -26,6 +26,8 @@ class Slots:
     The tree's first prompts must be the `cached` ones.
     """
 
+    _free: np.ndarray
+
     def __init__(self, tree: Prefixes, capacity: int, cached: list[CachedPrompt], keep_all: bool = False) -> None:
         self._tree, self._capacity = tree, capacity
         self.most_rows = capacity  # how many texts can go on at once without pushing one another out
@@ -51,7 +53,7 @@ class Slots:
         if len(self._free) >= count:
             return
         rows, room = len(waiting), self._capacity - count
-        while (held := (needed := self._ancestors(waiting[:rows])).sum()) > room * 7 // 8 and rows > 1:
+        while (held := int((needed := self._ancestors(waiting[:rows])).sum())) > room * 7 // 8 and rows > 1:
             rows = min(self.most_rows, rows * 2 // 3)
             self.most_rows = rows
         if held < room // 2:
@@ -59,7 +61,7 @@ class Slots:
         spare = room // 4
         for nodes in self._tree.prompts[: -REMEMBERED_PROMPTS - 1 : -1]:  # for the next call
             slots = self._tree.slot[nodes]
-            if (extra := np.count_nonzero(~needed[slots])) <= min(spare, room // 2 - held):
+            if (extra := int(np.count_nonzero(~needed[slots]))) <= min(spare, room // 2 - held):
                 needed[slots], spare, held = True, spare - extra, held + extra
         self._limit = max(self._limit, min(self._capacity, 2 * (held + count)))
         self._keep(needed)
@@ -67,7 +69,8 @@ class Slots:
     def missing(self, nodes: np.ndarray, limit: int) -> tuple[np.ndarray, int]:
         """The first `limit` nodes that have to run to reach `nodes`, and how many of `nodes` they reach."""
         tree, count = self._tree, len(nodes)
-        rows, found, prompts = np.arange(count), [], []
+        rows, found = np.arange(count), []
+        prompts: list[tuple[int, int]] = []  # a row, and the end of its prompt, which has not run yet
         while len(rows):
             lacking = tree.slot[nodes] == 0
             in_prompt = lacking & (nodes < tree.prompt_nodes)

@@ -30,11 +30,16 @@ class Heads(NamedTuple):
 class SparseAttention:
     """For the CPU: two sparse products that read a float32 cache where it lies, and multiply no masked pair.
 
-    Padding has no pair, and gets zeros.
+    `trunk` has the slots that every token reads besides those in `paths`. They take two dense products instead.
     """
 
-    def __init__(self, paths: torch.Tensor, heads: Heads, cache_rows: int) -> None:
-        paths = paths[:, paths.amax(0) != 0] if paths.any() else paths
+    def __init__(self, paths: torch.Tensor, trunk: torch.Tensor, heads: Heads, cache_rows: int) -> None:
+        self._trunk_rows, self._trunk_length, self._key_heads = (
+            heads.cache_rows(trunk).flatten(),
+            len(trunk),
+            heads.keys,
+        )
+        paths = functional.pad(paths[:, paths.amax(0) != 0], (len(trunk), 0))  # a column of scores for each slot
         places = paths.flatten().nonzero().flatten()
         keys = heads.cache_rows(paths.flatten()[places])[0]
         self._keys = keys.repeat_interleave(heads.queries // heads.keys, 0).flatten()
@@ -58,15 +63,22 @@ class SparseAttention:
         queries = query.float().reshape(-1, size)
         torch.sparse.sampled_addmm(self._pairs, queries, cache.T, beta=0, alpha=scale, out=self._pairs)
         self._scores.view(heads, -1).scatter_(1, self._places, soft_capped(self._pairs.values(), cap).view(heads, -1))
-        weights = self._scores.softmax(2).view(heads, -1).gather(1, self._places).flatten()
+        if length := self._trunk_length:
+            keys, values = cache.index_select(0, self._trunk_rows).view(2, self._key_heads, length, size)
+            trunk_scores = queries.view(self._key_heads, -1, size) @ (keys * scale).mT
+            self._scores[:, :, :length] = soft_capped(trunk_scores, cap).view(heads, count, length)
+        weights = self._scores.softmax(2)
         mixed = functional.embedding_bag(
             self._keys,
             cache[self._first_value :],
             self._starts,
             mode="sum",
-            per_sample_weights=weights,
+            per_sample_weights=weights.view(heads, -1).gather(1, self._places).flatten(),
             include_last_offset=True,
         )
+        if length:
+            by_key_head = weights.view(self._key_heads, -1, weights.shape[2])[:, :, :length]
+            mixed.view(self._key_heads, -1, size).baddbmm_(by_key_head, values)
         return mixed.view(heads, count, size).transpose(0, 1).to(query.dtype)
 
 

@@ -51,7 +51,7 @@ class Network:
             if type(module).__name__.endswith("Norm"):  # the last one; the logits magnify its rounding
                 self._body._modules[name] = _InFloat32(self._stand_in(module, torch.float32))
         _call_directly(self._body)
-        self._embed = self._body.get_input_embeddings()
+        self._embed = self._stand_in(body.get_input_embeddings(), self.dtype)
         self._head, self._head_bias = weight_and_bias(model.get_output_embeddings())
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
         self.vocabulary_size = len(self._head)
@@ -103,7 +103,7 @@ class Network:
         }
         if isinstance(vars(module).get("config"), PreTrainedConfig):
             twin.config = self._config
-        children, shared = module._modules, {}
+        children, shared = module._modules, dict[str, torch.nn.Module]()
         for names in _SAME_INPUT:
             if self._packs and all(name in children for name in names):  # one large product beats several small ones
                 parts = SharedProjection.parts(self._projection([children[name] for name in names]))
