@@ -105,11 +105,24 @@ def leads(rows: list[Row]) -> list[list[str]]:
 def _print(title: str, rows: list[Row]) -> None:
     print(f"{title}: 'same' compares greedy texts with those of the first of {', '.join(_IN_GENERATE)}.")
     print_table(
-        ["work", "decoder", "outputs", "outputs/s", "seconds", "valid", "tokens", "same", "peak GB", "warm-up s"],
+        [
+            "work",
+            "decoder",
+            "outputs",
+            "outputs/s",
+            "seconds",
+            "valid",
+            "tokens",
+            "distinct",
+            "same",
+            "peak GB",
+            "warm-up s",
+        ],
         (
             [row["work"], row["decoder"], len(row["texts"]), f"{row['rate']:.2f}"]
             + [f"{(1 if row['work'] == SINGLE else len(row['texts'])) / row['rate']:.2f}"]
-            + [f"{row['valid']:.1%}", f"{row['tokens']:.1f}", f"{row['same']:.0%}" if "same" in row else ""]
+            + [f"{row['valid']:.1%}", f"{row['tokens']:.1f}", len(set(row["texts"]))]
+            + [f"{row['same']:.0%}" if "same" in row else ""]
             + [f"{row['peak_gb']:.2f}", f"{row['warm_up']:.1f}"]
             for row in rows
         ),

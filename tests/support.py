@@ -18,6 +18,7 @@ GPT2 = "openai-community/gpt2"
 EOS = 50256
 PARENS = 'start: "(" start ")" | "x"'
 
+needs_avx2 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 

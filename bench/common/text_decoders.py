@@ -66,7 +66,8 @@ def _generate_options(call: Call) -> dict[str, Any]:
 def _ours(
     model: Model, tokenizer: Tokenizer, scenario: Scenario, dtype: str | None, fast: bool, call: Call
 ) -> list[Answer]:
-    options = {"on_budget": "close", "dtype": dtype, "fast": fast, "seed": call.seed, **_generate_options(call)}
+    seed = call.seed if call.sampling else None
+    options = {"on_budget": "close", "dtype": dtype, "fast": fast, "seed": seed, **_generate_options(call)}
     outputs = exprgen.generate(model, tokenizer, call.prompts, scenario.lark, scenario.budget, **options)
     return [Answer(str(output), len(output.token_ids)) for output in outputs]
 

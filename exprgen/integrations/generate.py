@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -16,6 +17,7 @@ from exprgen.integrations.through_loop import keeper_of, option_that_loop_lacks,
 from exprgen.integrations.through_transformers import outputs_from_transformers
 from exprgen.models.context import check_context, eos_ids
 from exprgen.models.interfaces import Model, Tokenizer
+from exprgen.models.logits import without_dropout
 from exprgen.models.vocabularies import vocabulary_of
 from exprgen.sampling.forward.eligibility import longest_text
 from exprgen.sampling.forward.linear import own_dtype, sampler_dtype
@@ -44,6 +46,8 @@ def generate(
     """
     if on_budget not in ("raise", "close"):
         raise SettingError(f"on_budget must be 'raise' or 'close', not {on_budget!r}")
+    if not (fast is None or isinstance(fast, bool)):
+        raise SettingError(f"fast must be True, False or None, not {fast!r}")
     require_count("seed", 0 if seed is None else seed, 0)
     vocabulary = vocabulary_of(tokenizer, _eos(model, tokenizer, options))
     call = ModelCall(model, vocabulary.eos, options)
@@ -85,12 +89,12 @@ def _outputs(
     """From our own loop if it fits, and otherwise from transformers'."""
     precision = None if dtype is None else sampler_dtype(dtype, model.device)
     changes_precision = precision not in (None, model.dtype)
+    if fast is None and not changes_precision and model.device.type != "cpu":
+        fast = False  # the loop is the default only where it has been run
     if fast is False:
         obstacle: str | None = "fast is False"
-    elif not (fast or changes_precision) and model.device.type != "cpu":
-        obstacle = "it has run only on CPUs"
     elif batch.longest > longest_text(model):
-        obstacle = f"the model's rotary positions change past {longest_text(model)} tokens"
+        obstacle = f"the model's positions change past {longest_text(model)} tokens"
     elif not (obstacle := option_that_loop_lacks(call)):
         keeper = keeper_of(model)
         with keeper.lock:
@@ -100,11 +104,15 @@ def _outputs(
     if fast or changes_precision:
         wish = "fast=True" if fast else f"dtype={dtype}"
         raise SettingError(f"{wish} needs exprgen's own loop, which cannot serve this call: {obstacle}")
-    return outputs_from_transformers(call, batch, seed, progress)
+    with without_dropout(model):
+        return outputs_from_transformers(call, batch, seed, progress)
 
 
 def _eos(model: Model, tokenizer: Tokenizer, options: dict[str, Any]) -> list[int]:
     for given in (options.get("eos_token_id"), getattr(options.get("generation_config"), "eos_token_id", None)):
         if given is not None:
-            return torch.as_tensor(given).flatten().tolist()
+            ids = np.ravel(given.cpu() if isinstance(given, torch.Tensor) else given).tolist()
+            for token in ids:
+                require_count("eos_token_id", token, 0)
+            return ids
     return eos_ids(model, tokenizer)

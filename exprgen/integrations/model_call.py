@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from exprgen.errors import ExprgenError, ModelError, SettingError, one_line
+from exprgen.errors import ExprgenError, ModelError, SettingError, one_line, require_count
 from exprgen.integrations.running_call import Processor
 from exprgen.models.interfaces import Model
 
@@ -31,6 +31,12 @@ class ModelCall:
             raise ModelError("a causal model is needed, not an encoder-decoder")
         self._model, self._eos, self.options = model, list(eos), dict(options)
         self._config = self.options.pop("generation_config", None)
+        if not isinstance(self._config, GenerationConfig | None):
+            raise SettingError(f"generation_config must be a GenerationConfig, not {type(self._config).__name__}")
+        for name in ("num_beams", "num_return_sequences"):
+            require_count(name, 1 if self.setting(name) is None else self.setting(name))
+        if (streamer := self.options.get("streamer")) is not None and not hasattr(streamer, "put"):
+            raise SettingError("a streamer needs the methods put and end, as transformers' TextStreamer has")
         self.processors: list[Processor] = list(self.options.pop("logits_processor", None) or ())
         if isinstance(self.options.get("temperature"), int):
             self.options["temperature"] = float(self.options["temperature"])

@@ -1,6 +1,7 @@
 """Prompts and chats to tokens."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from exprgen.errors import SettingError, one_line
@@ -9,16 +10,19 @@ from exprgen.models.interfaces import Tokenizer
 Chat = Sequence[Mapping[str, Any]]  # messages, each with a role and a content
 Prompt = str | Chat
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
 
 def listed(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
-    if isinstance(prompts, str):
-        return [prompts]
-    items: list[Any] = [prompts] if isinstance(prompts, Mapping) else list(prompts)
+    alone = isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable)
+    items: list[Any] = [prompts] if alone else list(prompts)
     return [items] if items and all(isinstance(item, Mapping) for item in items) else items
 
 
 def encode(tokenizer: Tokenizer, prompt: Prompt) -> list[int]:
     if isinstance(prompt, str):
+        if _SURROGATE.search(prompt):
+            raise SettingError("a prompt is not valid Unicode: it has a lone surrogate, or a byte that is not UTF-8")
         # A chat template may have written the BOS that the tokenizer would add.
         has_bos = bool(tokenizer.bos_token) and prompt.startswith(tokenizer.bos_token)
         return tokenizer.encode(prompt, add_special_tokens=not has_bos)

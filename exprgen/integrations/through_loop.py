@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from numbers import Integral, Real
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -26,12 +27,13 @@ _OUTPUTS_PER_ROUND = 4096
 _TOKENS_PER_ROUND = 2**20
 
 # The loop has these options, for the values that generate() takes. Any other value is left to generate() to refuse.
-_ALWAYS: dict[str, Callable[[float], bool]] = {
+_ALWAYS: dict[str, Callable[[Any], bool]] = {
     "do_sample": lambda value: isinstance(value, bool),
-    "num_return_sequences": lambda value: isinstance(value, Integral) and value > 0,
+    "cache_implementation": lambda value: value in ("dynamic", "hybrid", "offloaded", "sliding_window", "static"),
+    "num_return_sequences": lambda value: True,  # `ModelCall` has checked it
     "repetition_penalty": lambda value: isinstance(value, Real) and 0 < value < math.inf,
 }
-_WHEN_SAMPLING: dict[str, Callable[[float], bool]] = {
+_WHEN_SAMPLING: dict[str, Callable[[Any], bool]] = {
     "temperature": lambda value: isinstance(value, Real) and 0 < value < math.inf,
     "top_k": lambda value: isinstance(value, Integral) and value >= 0,
     "top_p": lambda value: isinstance(value, Real) and 0 < value <= 1,
@@ -39,7 +41,7 @@ _WHEN_SAMPLING: dict[str, Callable[[float], bool]] = {
 }
 # These do not change the texts, or `exprgen.generate` sets them itself.
 _WITHOUT_EFFECT = {
-    *("bos_token_id", "cache_implementation", "eos_token_id", "max_length", "max_new_tokens", "output_attentions"),
+    *("bos_token_id", "eos_token_id", "max_length", "max_new_tokens", "output_attentions"),
     *("output_hidden_states", "pad_token_id", "return_dict_in_generate", "transformers_version", "use_cache"),
 }
 
@@ -62,7 +64,7 @@ def option_that_loop_lacks(call: ModelCall) -> str | None:
         return f"it has no option {min(extra)}"
     samples = call.setting("do_sample")
     for name, value in call.changed_settings().items():
-        if name in _WITHOUT_EFFECT and value != "quantized" or name in _WHEN_SAMPLING and not samples:
+        if name in _WITHOUT_EFFECT or name in _WHEN_SAMPLING and not samples:
             continue
         is_valid = (_ALWAYS | _WHEN_SAMPLING).get(name)
         if not (is_valid and is_valid(value)) or (name == "num_return_sequences" and not samples):
@@ -75,7 +77,9 @@ def outputs_from_loop(
 ) -> list[Output]:
     settings, each = _settings(call, batch.budget), call.setting("num_return_sequences") or 1
     # In float32 the make-up of a pass moves a chance by about a millionth. In less it would change seeded texts.
-    repeatable = seed is not None and not settings.greedy and runner.dtype != torch.float32
+    repeatable = runner.dtype != torch.float32 and (
+        seed is not None or not settings.greedy and _torch_was_just_seeded()
+    )
     rng = np.random.default_rng(seed_from_torch() if seed is None and not settings.greedy else seed)
     streamer = None if call.options.get("streamer") is None else batch.streamer(call.options["streamer"])
     if streamer:
@@ -89,6 +93,10 @@ def outputs_from_loop(
     if streamer:
         streamer.end()
     return [outputs[place] for place in range(len(outputs))]
+
+
+def _torch_was_just_seeded() -> bool:
+    return torch.get_rng_state().equal(torch.Generator().manual_seed(torch.initial_seed()).get_state())
 
 
 def _settings(call: ModelCall, budget: int) -> Settings:

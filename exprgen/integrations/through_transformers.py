@@ -1,5 +1,6 @@
 """`exprgen.generate` by way of `model.generate` and our processor. It serves any causal model, and most options."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -13,6 +14,7 @@ from exprgen.integrations.model_call import ModelCall
 from exprgen.integrations.outputs import Output, OutputProcessor
 
 _BATCH_ROWS = 64
+_seeded_calls = threading.RLock()  # they take turns, because torch has one stream of random numbers for all threads
 
 
 def outputs_from_transformers(
@@ -22,7 +24,9 @@ def outputs_from_transformers(
     size = max(1, _BATCH_ROWS // max(call.setting("num_beams") or 1, call.setting("num_return_sequences") or 1))
     if call.processors or call.extra_arguments:  # such as a streamer: they may count on the whole batch
         size = count
-    if seed is None and size < count and call.setting("do_sample"):
+    if not call.setting("do_sample"):
+        seed = None
+    elif seed is None and size < count:
         seed = seed_from_torch()  # so that one part's length does not shift the random numbers of the next
     outputs = []
     for first in range(0, count, size):
@@ -52,10 +56,14 @@ def _outputs(call: ModelCall, batch: Batch, part: slice) -> list[Output]:
 @contextmanager
 def _seeded(seed: int | None, part: int, device: torch.device) -> Iterator[None]:
     """generate() has no random numbers but torch's own, so this borrows them and puts them back."""
-    devices = [] if device.type == "cpu" else range(torch.get_device_module(device).device_count())
-    with torch.random.fork_rng(devices, enabled=seed is not None, device_type=device.type):
-        if seed is not None:
-            torch.manual_seed(int(np.random.default_rng([seed, part]).integers(2**62)))
+    if seed is None:
+        yield
+        return
+    on_cpu = device.type == "cpu"
+    devices = [] if on_cpu else range(torch.get_device_module(device).device_count())
+    with _seeded_calls, torch.random.fork_rng(devices, device_type=device.type):
+        reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
+        reseed(int(np.random.default_rng([seed, part]).integers(2**62)))
         yield
 
 

@@ -23,7 +23,9 @@ class TreeSampler:
     """With `without_replacement`, no call draws a token sequence that an earlier call drew.
 
     What the runner has cached and learned changes how the passes are made up, and so how they round. A `repeatable`
-    sampler therefore runs its prompts in passes of their own, and reuses only what the very same passes left.
+    sampler must not depend on that, nor may the calls after it. It starts with a new drafter, and runs its prompts'
+    openings in passes of their own. If they are still in the cache at its end, it says so in `runner.cached_alone`,
+    and a repeatable sampler for the very same openings may reuse them.
     """
 
     def __init__(
@@ -68,10 +70,12 @@ class TreeSampler:
             finished.append(moved[moved.state == ENDED])
             waiting = Draws.joined([moved[moved.state != ENDED], waiting])
             progress(len(finished[-1]))
-        runner.lend_cache(walk.slots)
+        runner.lend_cache(walk.slots)  # `watch` may have run another call
         runner.cached_prompts = walk.slots.cached_prompts()
         if self._opened and walk.slots.still_holds(self._opened):
             runner.cached_alone = self._openings
+        if self._repeatable:
+            runner.drafter = Drafter()
         runner.states = None if self._lasting_walk else walk.states
         return self._results(walk, Draws.joined(finished), bounds)
 

@@ -117,6 +117,7 @@ class Walk:
             nodes, states, _, _, origins = lookahead.columns
             onward = lookahead.onward(rows, picks.tokens)
             stops = onward == NOT_RUN
+            # A draw keeps the place of the row that it set out from, so that neighbours in the tree stay neighbours.
             stopped.append((draws[stops], picks.tokens[stops], (origins[rows] * len(origins) + rows)[stops]))
             draws, rows = draws[~stops], onward[~stops]
             draws.node, draws.state = nodes[rows], states[rows]

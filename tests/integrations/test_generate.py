@@ -3,7 +3,8 @@ from unittest import mock
 
 import pytest
 import torch
-from support import EOS, PARENS, tiny_gpt2
+from precision import chat_divergence
+from support import EOS, PARENS, needs_avx2, tiny_gpt2
 from tokenizers import Tokenizer, decoders, models, normalizers
 from transformers import (
     AutoModelForCausalLM,
@@ -15,6 +16,7 @@ from transformers import (
 
 import exprgen
 from exprgen.errors import BudgetError, ModelError, SettingError
+from exprgen.models.loading import load_model, load_tokenizer
 from exprgen.models.vocabularies import vocabulary_of
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -197,3 +199,17 @@ def test_a_real_chat_model():
         exprgen.generate(model, tokenizer, prompt, grammar, 12)
     assert caught.value.outputs[0].endswith("> 12;")
     assert exprgen.generate(model, tokenizer, prompt, grammar, 16)[0].endswith("> 125000;")
+
+
+@needs_avx2
+def test_int8_stays_close_on_a_real_chat_model():
+    model, tokenizer = load_model(SMOL), load_tokenizer(SMOL)
+    question = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Why do cats purr?"}], add_generation_prompt=True, return_dict=False
+    )
+    answer = (
+        "Cats purr when they are content, but also when they are hurt or afraid. The sound comes from muscles in the "
+        "throat, which open and close the airway many times a second. Kittens use it to tell their mother that all is "
+        "well, and some vets think that it helps bones to heal."
+    )
+    assert 0 < chat_divergence(model, tokenizer, torch.int8, [(question, tokenizer.encode(answer))]) < 0.005

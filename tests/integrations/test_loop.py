@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import chisquare
-from support import tiny_decoder
+from support import needs_avx2, tiny_decoder
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from transformers import (
     GenerationConfig,
     MinPLogitsWarper,
@@ -22,7 +23,7 @@ from transformers import (
 )
 
 import exprgen
-from exprgen.errors import SettingError
+from exprgen.errors import ModelError, SettingError
 from exprgen.integrations.through_loop import keeper_of
 
 RECORD = r'start: "{\"name\": " /"[a-z ]{0,12}"/ ", \"kind\": " ("\"animal\"" | "\"vegetable\"") "}"'
@@ -158,9 +159,10 @@ def test_the_packed_copy_goes_with_the_model(tokenizer):
     assert runner() is None
 
 
-def test_threads_on_one_model_get_what_they_would_alone(generate):
+@pytest.mark.parametrize("fast", [True, False])
+def test_threads_on_one_model_get_what_they_would_alone(fast, generate):
     def work(seed):
-        return details(generate(f"text {seed}", RECORD, 30, do_sample=True, seed=seed))
+        return details(generate(f"text {seed}", RECORD, 30, do_sample=True, seed=seed, fast=fast))
 
     alone = list(map(work, range(6)))
     with ThreadPoolExecutor(3) as pool:
@@ -216,3 +218,58 @@ def test_a_stream_gets_tokens_before_the_text_has_ended(generate, model):
     (output,) = generate("a\n", WORDS, 9, streamer=streamer)
     assert [int(call.args[0]) for call in streamer.put.call_args_list[1:]] == output.token_ids
     assert passes[1] < passes[-1] and streamer.end.call_count == 1
+
+
+@needs_avx2
+def test_torchs_seed_decides_the_calls_after_it_in_int8(generate):
+    def calls():
+        torch.manual_seed(0)
+        prompts = ["one two three four", "one two three five six"]
+        return [generate(prompt, RECORD, 30, do_sample=True, dtype="int8")[0].logprob for prompt in prompts]
+
+    assert calls() == calls() == calls()
+
+
+def test_a_text_that_overflows_does_not_spoil_the_next(generate, model, tokenizer):
+    model.model.embed_tokens.weight.data[tokenizer.encode(" zebra")[0]] = torch.nan
+    with pytest.raises(ModelError, match="not finite"):
+        generate("one two three zebra four:", DIGITS, 4)
+    assert generate(["one two three:", "a"], DIGITS, 4) == generate(["one two three:", "a"], DIGITS, 4, fast=False)
+
+
+def test_weights_that_moved_are_not_read_where_they_were(generate, model):
+    weights = parameters_to_vector(model.parameters()).detach()
+    vector_to_parameters(weights, model.parameters())
+    expected = generate("a b", WORDS, 4)
+    vector_to_parameters(weights.clone(), model.parameters())
+    weights.neg_()
+    assert generate("a b", WORDS, 4) == expected
+
+
+def test_what_the_pass_would_not_follow_is_left_to_transformers(generate, model):
+    hook = torch.nn.modules.module.register_module_forward_hook(lambda *_: None)
+    with hook, pytest.raises(SettingError, match="hook"):
+        generate("a", DIGITS, 4)
+    model.config.sliding_window = 4
+    with pytest.raises(SettingError, match="past 4"):
+        generate("a b c", DIGITS, 4)
+    model.config.sliding_window, model.config._attn_implementation = None, "mine"
+    with pytest.raises(SettingError, match="attention is mine"):
+        generate("a", DIGITS, 4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"num_return_sequences": 0}, {"num_beams": "2"}, {"fast": 0}, {"generation_config": {}}, {"streamer": print}]
+    + [{"eos_token_id": "x"}, {"seed": -1}, {"dtype": "int4"}],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_bad_option_is_named(options, generate):
+    with pytest.raises(SettingError, match=next(iter(options))):
+        generate("a", DIGITS, 4, **options)
+
+
+@pytest.mark.parametrize("prompts", [None, [5], "a\udc80"])
+def test_a_bad_prompt_is_refused(prompts, generate):
+    with pytest.raises(SettingError, match="a prompt is"):
+        generate(prompts, DIGITS, 4)

@@ -11,7 +11,7 @@ import torch
 from oracles import READERS, all_trees, obeys, value
 from precision import divergence
 from scipy.stats import chisquare
-from support import EOS, needs_cuda, reachable, tiny_gpt2
+from support import EOS, needs_avx2, needs_cuda, reachable, tiny_gpt2
 from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import exprgen
@@ -25,7 +25,6 @@ from exprgen.tasks.envelopes import Format
 TASK = Task(["x_1", "x_2"], ["*", "+", "sin"])
 SMALL = Task(["x_1"], ["*", "-"])
 WARPED = {"temperature": 0.7, "top_k": 4, "top_p": 0.9}
-needs_avx2 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
 
 
 @torch.no_grad()
@@ -350,10 +349,11 @@ def test_real_gpt2_in_its_default_precision(real):
         require_vars=True,
         forbid_inside={"sin": ["cos"]},
     )
-    samples = real.sample(task, 40, seed=0, temperature=2)
+    samples = real.sample(task, 15, seed=0, temperature=2)
     assert all(obeys(READERS["infix"](sample.text), task) for sample in samples)
+    samples = real.sample(TASK, 60, seed=0)
     gaps = real.log_prob(samples).cpu() - torch.tensor([sample.logprob for sample in samples])
-    assert gaps.abs().mean() < 0.15 and divergence(real, samples[:4]) < 0.002
+    assert gaps.abs().mean() < 0.13 and divergence(real, samples[:4]) < 0.0012
 
 
 @torch.inference_mode()

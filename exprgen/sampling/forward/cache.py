@@ -53,13 +53,14 @@ class Slots:
         if len(self._free) >= count:
             return
         rows, room = len(waiting), self._capacity - count
+        # Leave some room, and drop rows in large steps, or every pass would come here.
         while (held := int((needed := self._ancestors(waiting[:rows])).sum())) > room * 7 // 8 and rows > 1:
             rows = min(self.most_rows, rows * 2 // 3)
             self.most_rows = rows
         if held < room // 2:
             self.most_rows = min(2 * self.most_rows, self._capacity)
-        spare = room // 4
-        for nodes in self._tree.prompts[: -REMEMBERED_PROMPTS - 1 : -1]:  # for the next call
+        spare = room // 4  # for prompts that no row needs any more
+        for nodes in self._tree.prompts[: -REMEMBERED_PROMPTS - 1 : -1]:
             slots = self._tree.slot[nodes]
             if (extra := int(np.count_nonzero(~needed[slots]))) <= min(spare, room // 2 - held):
                 needed[slots], spare, held = True, spare - extra, held + extra

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.modules import module as torch_modules
 
 from exprgen.models.devices import DTYPES
 from exprgen.models.interfaces import Model
@@ -12,6 +13,8 @@ MODEL_TYPES = frozenset(
     {"gemma", "gemma2", "gemma3", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi", "phi3"}
     | {"qwen2", "qwen3", "smollm3"}
 )
+_WITHOUT_WINDOWS = {"gemma", "gpt2", "gpt_neox", "llama", "olmo2", "phi"}
+_STOCK_ATTENTION = {"eager", "flash_attention_2", "flash_attention_3", "flex_attention", "sdpa"}
 
 
 def unwrapped(model: Model) -> Model:
@@ -30,6 +33,10 @@ def obstacle(model: Model) -> str | None:
         return f"the model's type is {model.config.model_type}"
     if getattr(config, "use_bidirectional_attention", False) or not getattr(config, "is_causal", True):
         return "the model's attention is not causal"
+    if config._attn_implementation not in _STOCK_ATTENTION:
+        return f"the model's attention is {config._attn_implementation}"
+    if torch_modules._global_forward_hooks or torch_modules._global_forward_pre_hooks:
+        return "a hook is set on all modules"
     if getattr(model, "is_quantized", False) or model.dtype not in DTYPES.values():
         return "the model's weights are not float32, bfloat16 or float16"
     if len({weight.device for weight in model.parameters()}) > 1:
@@ -41,10 +48,12 @@ def obstacle(model: Model) -> str | None:
 
 
 def longest_text(model: Model) -> float:
-    """Past this length some kinds of rotary positions change for the whole text, which a cache cannot follow."""
+    """Past this length the model changes how it reads the whole text, as some kinds of rotary positions do."""
     config = unwrapped(model).config.get_text_config()
     given = getattr(config, "rope_parameters", None) or {}
     limits = [float("inf")]
+    if config.model_type in _WITHOUT_WINDOWS and getattr(config, "sliding_window", None):
+        limits.append(config.sliding_window)  # its attention knows no window, but transformers' cache keeps to it
     for rope in [given, *(each for each in given.values() if isinstance(each, dict))]:
         if rope.get("rope_type") == "longrope":
             limits.append(rope["original_max_position_embeddings"])

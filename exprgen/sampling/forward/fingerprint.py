@@ -27,7 +27,9 @@ def fingerprint(model: Model) -> Fingerprint:
         for layer in modules
         if "lora_A" in layer._modules
     ]
-    return Fingerprint([layouts, list(map(_options, modules)), model.config.to_dict()], [digests, switches])
+    # The runner reads some weights where they lie, so a weight that has moved counts as changed.
+    addresses = [tensor.data_ptr() for tensor in tensors]
+    return Fingerprint([layouts, list(map(_options, modules)), model.config.to_dict()], [digests, addresses, switches])
 
 
 def _options(module: torch.nn.Module) -> list:

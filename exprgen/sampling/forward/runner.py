@@ -68,14 +68,19 @@ class Runner:
 
     @torch.inference_mode()
     def lend_cache(self, slots: Slots | None) -> None:
-        """Streams take turns, and each finds its nodes as it left them: to run them again could change its draws."""
+        """Streams take turns, and each finds its nodes as it left them: to run them again could change its draws.
+
+        The cached prompts are forgotten, since the borrower may write over them.
+        """
         self.cached_alone, self.cached_prompts = None, []
-        last = self._user()
+        last, heads = self._user(), self.network.heads
         if last is not slots:
             if last is not None:
-                rows = round_up(last.highest + 1, SLOTS_PER_TILE) * 2 * self.network.heads.keys
+                rows = round_up(last.highest + 1, SLOTS_PER_TILE) * 2 * heads.keys
                 self._set_aside[last] = self._cache[:, :rows].to("cpu", copy=True)
             self._user = lambda: None
+            # Padding writes to slot 0 and dense attention reads it, so one text's NaN would spoil the next.
+            self._cache.view(len(self._cache), -1, SLOTS_PER_TILE, heads.size)[:, : 2 * heads.keys, 0] = 0
             if slots is not None:
                 if (kept := self._set_aside.get(slots)) is not None:
                     self._cache[:, : kept.shape[1]] = kept
@@ -123,10 +128,8 @@ class Runner:
         cache = memory.view(self._cache_dtype).view(network.layers, -1, network.heads.size)
         self._cache, self.capacity = cache, capacity
 
-    @torch.inference_mode()
     def _forget_results(self) -> None:
         self.cached_alone, self.cached_prompts = None, []
-        self._cache[:, self.network.heads.cache_rows(torch.zeros(1, dtype=torch.long, device="cpu"))] = 0
         if self._replays:  # they read the old weights and the old cache
             self._replays.clear()
             self._graph_pool = self._graph_pool and torch.cuda.graph_pool_handle()
