@@ -16,6 +16,7 @@ from transformers.pytorch_utils import Conv1D
 from exprgen.models.interfaces import Model
 from exprgen.sampling.forward.attention import TreeAttention
 from exprgen.sampling.forward.eligibility import unwrapped
+from exprgen.sampling.forward.gpt2 import Gpt2Layers
 from exprgen.sampling.forward.int8 import Int8Linear
 from exprgen.sampling.forward.kernels import Heads, soft_capped
 from exprgen.sampling.forward.linear import Linear, packs
@@ -50,7 +51,9 @@ class Network:
         for name, module in body.named_children():
             if type(module).__name__.endswith("Norm"):  # the last one; the logits magnify its rounding
                 self._body._modules[name] = _InFloat32(self._stand_in(module, torch.float32))
-        _call_directly(self._body)
+        self._gpt2 = Gpt2Layers(self._body) if config.model_type == "gpt2" else None
+        if self._gpt2 is None:
+            _call_directly(self._body)
         self._embed = self._stand_in(body.get_input_embeddings(), self.dtype)
         self._head, self._head_bias = weight_and_bias(model.get_output_embeddings())
         self._logit_cap = getattr(model.config, "final_logit_softcapping", None)
@@ -59,8 +62,11 @@ class Network:
 
     def hidden(self, step: Step, attend: TreeAttention) -> torch.Tensor:
         """[wanted, width], in float32."""
+        words = self._embed(step.tokens).to(self.dtype)
+        if self._gpt2:
+            return self._gpt2(words, step, attend)
         outputs = self._body(
-            inputs_embeds=self._embed(step.tokens[None]).to(self.dtype),
+            inputs_embeds=words[None],
             position_ids=step.positions[None].long(),
             use_cache=False,
             return_dict=True,

@@ -24,13 +24,16 @@ class Projection(torch.nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """[1, tokens, width], in and out."""
+        return self.project(inputs[0])[None]
+
+    def project(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.product is not None:
-            return self.product(inputs[0])[None]
+            return self.product(inputs)
         weight, bias = self._take_weights()
         # Elsewhere a NaN reaches the scores and is caught there, but int8 would round it to some number.
         if not (weight.sum() + inputs.sum()).isfinite():
             raise ModelError("the model's weights are not finite")
-        self.product = Int8Linear(weight, bias, inputs[0])
+        self.product = Int8Linear(weight, bias, inputs)
         return Linear(weight, bias, torch.float32, packs=False)(inputs)
 
     def _take_weights(self) -> tuple[torch.Tensor, torch.Tensor | None]:
