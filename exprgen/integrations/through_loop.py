@@ -31,13 +31,13 @@ _ALWAYS: dict[str, Callable[[Any], bool]] = {
     "do_sample": lambda value: isinstance(value, bool),
     "cache_implementation": lambda value: value in ("dynamic", "hybrid", "offloaded", "sliding_window", "static"),
     "num_return_sequences": lambda value: True,  # `ModelCall` has checked it
-    "repetition_penalty": lambda value: isinstance(value, Real) and 0 < value < math.inf,
+    "repetition_penalty": lambda value: isinstance(value, Real) and 0 < float(value) < math.inf,
 }
 _WHEN_SAMPLING: dict[str, Callable[[Any], bool]] = {
-    "temperature": lambda value: isinstance(value, Real) and 0 < value < math.inf,
-    "top_k": lambda value: isinstance(value, Integral) and value >= 0,
-    "top_p": lambda value: isinstance(value, Real) and 0 < value <= 1,
-    "min_p": lambda value: isinstance(value, Real) and 0 <= value <= 1,
+    "temperature": lambda value: isinstance(value, Real) and 0 < float(value) < math.inf,
+    "top_k": lambda value: isinstance(value, Integral) and int(value) >= 0,
+    "top_p": lambda value: isinstance(value, Real) and 0 < float(value) <= 1,
+    "min_p": lambda value: isinstance(value, Real) and 0 <= float(value) <= 1,
 }
 # These do not change the texts, or `exprgen.generate` sets them itself.
 _WITHOUT_EFFECT = {
