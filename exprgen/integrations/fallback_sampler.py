@@ -50,10 +50,10 @@ class FallbackSampler:
             ]
             require_scored([free for _, free in pairs], scores.shape[1])
             weighing = Weighing(self._settings, pairs, rows, partial(_part, scores))
-            # A row that has ended may only repeat its EOS, which adds nothing to its sums.
             tokens, log_probs, _, overruled = weighing.draw(rows, keys, np.full(len(rows), budget - remaining))
-            logprob[:] += log_probs
-            closed[:] |= overruled
+            going = np.array([guide.alive(state) for guide, state in zip(guides, states, strict=True)])
+            logprob[going] += log_probs[going]
+            closed[going] |= overruled[going]
             for row, token in enumerate(tokens.tolist()):
                 states[row] = guides[row].advance(states[row], token)
             remaining -= 1
