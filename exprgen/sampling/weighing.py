@@ -1,12 +1,12 @@
 """From a pass's logits to each row's `Choices`. A narrow mask needs only its own logits, and a wide one needs all."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from exprgen.engine.guide import Mask
+from exprgen.engine.guide import Mask, narrowed_rows
 from exprgen.models.devices import start_download, to_device
 from exprgen.sampling.choices import BLOCK, Choices, Picks
 from exprgen.sampling.distribution import warped_log_probs
@@ -36,13 +36,8 @@ class Weighing:
         logits_of: LogitsOf,
         texts: np.ndarray | None = None,
     ) -> None:
-        self._settings, self._pairs, self._kinds, self._logits_of, self._texts = (
-            settings,
-            pairs,
-            kinds,
-            logits_of,
-            texts,
-        )
+        self._settings, self._pairs, self._kinds = settings, pairs, kinds
+        self._logits_of, self._texts = logits_of, texts
         is_wide = np.array([len(free.tokens) > _NARROW_UP_TO for _, free in pairs])[kinds]
         parts = (np.flatnonzero(~is_wide), self._start_narrow), (np.flatnonzero(is_wide), self._start_wide)
         self._started = [(rows, start(rows)) for rows, start in parts if len(rows)]
@@ -73,7 +68,7 @@ class Weighing:
         in_grammar = np.arange(lengths.max()) < lengths[:, None]  # [pairs, columns]
         tokens, in_budget = np.zeros(in_grammar.shape, dtype=int), in_grammar
         tokens[in_grammar] = np.concatenate([free.tokens for _, free in pairs])
-        if narrowed := [kind for kind, pair in enumerate(pairs) if _is_narrowed(pair)]:
+        if narrowed := narrowed_rows(*zip(*pairs, strict=True)):
             in_budget = in_grammar.copy()
             for kind in narrowed:
                 in_budget[kind] &= np.isin(tokens[kind], pairs[kind][0].tokens)
@@ -91,10 +86,11 @@ class Weighing:
     @torch.inference_mode()
     def _start_wide(self, rows: np.ndarray) -> Callable[[], Choices]:
         """The whole vocabulary stays in float32 and is never sorted. Where it can be, it is cut to a shortlist."""
-        settings, pairs = self._settings, [self._pairs[kind] for kind in self._kinds[rows].tolist()]
-        scores = [_masked(self._penalized(self._logits_of(rows, None), rows, None), [free for _, free in pairs])]
-        if any(map(_is_narrowed, pairs)):
-            scores.insert(0, _masked(scores[0].clone(), [mask for mask, _ in pairs]))
+        settings = self._settings
+        masks, free_masks = zip(*(self._pairs[kind] for kind in self._kinds[rows].tolist()), strict=True)
+        scores = [_masked(self._penalized(self._logits_of(rows, None), rows, None), free_masks)]
+        if narrowed_rows(masks, free_masks):
+            scores.insert(0, _masked(scores[0].clone(), masks))
         size = 1 if settings.greedy else (settings.top_k or math.inf) + _TIES
         if size > _LONGEST_SHORTLIST:
             whole = [start_download(warped_log_probs(settings, each)) for each in scores]
@@ -135,11 +131,7 @@ class Weighing:
         return logits
 
 
-def _is_narrowed(pair: MaskPair) -> bool:
-    return pair[0].content != pair[1].content
-
-
-def _masked(scores: torch.Tensor, masks: list[Mask]) -> torch.Tensor:
+def _masked(scores: torch.Tensor, masks: Sequence[Mask]) -> torch.Tensor:
     """In place."""
     for row, mask in zip(scores, masks, strict=True):
         torch.minimum(row, ceiling(mask, len(row), row.dtype, row.device), out=row)

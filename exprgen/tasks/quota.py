@@ -52,14 +52,14 @@ class Quota:
         if self.kept == self.n or self._obstacle():
             return 0
         owed = self.n - self.kept
-        if self.points is None and not self.unique:
+        if self._keeps_every_draw:
             return min(owed, self._draw_limit() - self._draws)
         return min(
             math.ceil(1.03 * owed / self._yield) + 4, owed + MAX_FRUITLESS_DRAWS, self._draw_limit() - self._draws
         )
 
     def filter(self, samples: Iterable[Sample]) -> list[Sample]:
-        if self.points is None and not self.unique:
+        if self._keeps_every_draw:
             accepted = list(samples)
             self.kept, self._draws = self.kept + len(accepted), self._draws + len(accepted)
             return accepted
@@ -85,6 +85,10 @@ class Quota:
         if self.kept < self.n:
             message = f"found only {self.kept} of {self.n} expressions for {self.task}: {self._obstacle()}"
             warnings.warn(message, ShortfallWarning, stacklevel=4)
+
+    @property
+    def _keeps_every_draw(self) -> bool:
+        return self.points is None and not self.unique
 
     def _accepts(self, sample: Sample) -> bool:
         if self.unique:
