@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,9 @@ class ModelCall:
             raise SettingError(f"generation_config must be a GenerationConfig, not {type(self._config).__name__}")
         for name in ("num_beams", "num_return_sequences"):
             require_count(name, 1 if self.setting(name) is None else self.setting(name))
+        for name in ("temperature", "top_p", "min_p", "repetition_penalty"):
+            if not isinstance(value := self.setting(name), Real | None):
+                raise SettingError(f"{name} must be a number, not {value!r}")
         if (streamer := self.options.get("streamer")) is not None and not hasattr(streamer, "put"):
             raise SettingError("a streamer needs the methods put and end, as transformers' TextStreamer has")
         self.processors: list[Processor] = list(self.options.pop("logits_processor", None) or ())

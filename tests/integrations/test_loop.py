@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from scipy.stats import chisquare
 from support import needs_avx2, tiny_decoder
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
@@ -273,3 +274,20 @@ def test_a_bad_option_is_named(options, generate):
 def test_a_bad_prompt_is_refused(prompts, generate):
     with pytest.raises(SettingError, match="a prompt is"):
         generate(prompts, DIGITS, 4)
+
+
+def test_an_option_that_is_no_number_is_refused_by_name(generate):
+    with pytest.raises(SettingError, match="min_p must be a number"):
+        generate("a", DIGITS, 4, do_sample=True, min_p="a", fast=None)
+
+
+@pytest.mark.filterwarnings("ignore:.*tie")
+def test_a_merged_adapter_on_tied_weights_can_be_disabled(tokenizer):
+    outputs = []
+    for fast in (None, False):
+        base = tiny_decoder("llama", tie_word_embeddings=True)
+        model = get_peft_model(base, LoraConfig(target_modules=["lm_head"], init_lora_weights=False, lora_alpha=64))
+        model.merge_adapter()
+        with model.disable_adapter():
+            outputs += exprgen.generate(model, tokenizer, "a b", WORDS, 6, on_budget="close", fast=fast)
+    assert outputs[0].logprob == pytest.approx(outputs[1].logprob, abs=1e-3)

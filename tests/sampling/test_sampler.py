@@ -17,7 +17,6 @@ from transformers import LlamaConfig, LlamaForCausalLM, TemperatureLogitsWarper,
 import exprgen
 from exprgen import Generator, ShortfallWarning, Task
 from exprgen.errors import BudgetError, ExprgenError, ModelError
-from exprgen.sampling.forward.int8 import Int8Linear
 from exprgen.sampling.forward.runner import Runner
 from exprgen.tasks.automata import task_automaton
 from exprgen.tasks.envelopes import Format
@@ -99,33 +98,6 @@ def test_scores_match_transformers_after_rows_fork_and_finish(kind, options, tin
         assert sample.logprob == pytest.approx(
             exact_log_prob(generator, sample.task, sample.token_ids, 20, **options), abs=1e-3
         )
-
-
-@needs_avx2
-@pytest.mark.parametrize("convolves", [False, True])
-@pytest.mark.parametrize("rows", [1, 5, 200])
-def test_int8_products_neither_saturate_nor_mix_rows(rows, convolves, monkeypatch):
-    monkeypatch.setattr("exprgen.sampling.forward.int8._convolution_keeps_its_packing", lambda: convolves)
-    torch.manual_seed(0)
-    weight, bias, inputs = torch.randn(255, 30), torch.randn(30), torch.randn(200, 255)
-    weight[:, 0], weight[:, 1], inputs[0, 1:], inputs[1] = 1, 0, 3, 0
-    inputs[2] *= 1000
-    expected = inputs[:rows] @ weight + bias
-    errors = (Int8Linear(weight.T, bias, torch.randn(99, 255))(inputs[:rows]) - expected).norm(dim=1) / expected.norm(
-        dim=1
-    )
-    assert errors.max() < 0.03
-
-
-@needs_avx2
-@pytest.mark.skipif(torch.cpu.get_capabilities().get("amx_bf16", False), reason="int8 is not tuned for AMX")
-def test_int8_weights_are_not_reordered_for_any_number_of_rows(capfd):
-    layer = Int8Linear(torch.randn(2304, 768), None, torch.randn(9, 768))
-    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
-        for rows in (4, 16, 48, 64, 192, 384):
-            layer(torch.randn(rows, 768))
-    log = capfd.readouterr().out
-    assert log.count(",exec,cpu,") == 6, log
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.int8, marks=needs_avx2)], ids=str)

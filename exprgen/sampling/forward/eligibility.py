@@ -44,6 +44,8 @@ def obstacle(model: Model) -> str | None:
     for name, module in model.named_modules():
         if ".vision_tower." not in name and not _is_stock(name, module):
             return f"{name or 'the model'} has a hook, or is not a stock module"
+        if getattr(module, "merged_adapters", None) and module.disable_adapters and _is_shared(module.weight, model):
+            return f"peft is about to unmerge {name}, which changes every layer that shares its weight"
     return None
 
 
@@ -60,6 +62,10 @@ def longest_text(model: Model) -> float:
         elif rope.get("rope_type") == "dynamic":
             limits.append(config.max_position_embeddings)
     return min(limits)
+
+
+def _is_shared(weight: torch.Tensor, model: Model) -> bool:
+    return sum(other.data_ptr() == weight.data_ptr() for _, other in model.named_parameters(remove_duplicate=False)) > 1
 
 
 def _is_stock(name: str, module: Any) -> bool:

@@ -28,6 +28,8 @@ class Gpt2Layers:
 
     def __init__(self, body: Any) -> None:
         self._places, self._final_norm, self._heads = body.wpe.weight, body.ln_f, body.config.n_head
+        for block in body.h:  # its rotation is the dearest by far, and makes GPT-2's logits no more exact
+            block.mlp.c_proj.rotates = False
         self._blocks = [
             _Block(
                 _norm(block.ln_1),

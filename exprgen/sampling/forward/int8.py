@@ -6,7 +6,10 @@ from functools import cache
 import torch
 from torch.nn import functional
 
+from exprgen.sampling.forward.linear import Linear
+
 _BLOCK = 32  # input channels that are rotated together
+_MANY_BLOCKS = 1500  # from here on, oneDNN's faster product makes up for its dearer call
 _TRAILER = 8  # bytes
 _POINTWISE = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation, groups
 _PLAIN_OUTPUT: tuple = 1.0, 0, torch.float32, "none", [], ""  # scale, zero point, type, and nothing fused
@@ -17,7 +20,9 @@ class Int8Linear:
     """Inputs are centred, scaled by channel and rotated, which spreads their outliers; the weights undo all three."""
 
     @torch.no_grad()
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, samples: torch.Tensor) -> None:
+    def __init__(
+        self, weight: torch.Tensor, bias: torch.Tensor | None, samples: torch.Tensor, rotates: bool = True
+    ) -> None:
         """`weight` is [outputs, inputs]. `samples` are the layer's inputs along one text, from its first position."""
         weight, bias = weight.float(), None if bias is None else bias.float()
         # The first position has massive activations. The mean must leave them out, and the scales must allow for them.
@@ -26,7 +31,8 @@ class Int8Linear:
         self._shifts = -mean * self._gains
         self._bias = weight @ mean if bias is None else weight @ mean + bias
         self.inputs = weight.shape[1]
-        self._rotation = _hadamard(math.gcd(weight.shape[1], _BLOCK))
+        self._rotation = _hadamard(math.gcd(weight.shape[1], _BLOCK) if rotates else 1)
+        self._packed_rotation = Linear(self._rotation, None, torch.float32, packs=True)
         weight = self._rotated(torch.div(weight, self._gains, out=weight.new_empty(weight.shape)))
 
         kernel = functional.pad(weight, (0, _TRAILER + weight.shape[1] % 2))  # whole pairs
@@ -63,7 +69,11 @@ class Int8Linear:
         return outputs.as_strided((rows, outputs.shape[1]), (outputs.shape[1], 1))
 
     def _rotated(self, rows: torch.Tensor) -> torch.Tensor:
-        return torch.mm(rows.reshape(-1, len(self._rotation)), self._rotation).view(rows.shape)
+        if len(self._rotation) == 1:
+            return rows
+        blocks = rows.reshape(-1, len(self._rotation))
+        rotated = self._packed_rotation(blocks) if len(blocks) >= _MANY_BLOCKS else torch.mm(blocks, self._rotation)
+        return rotated.view(rows.shape)
 
 
 def _spread(rows: torch.Tensor) -> torch.Tensor:

@@ -16,6 +16,7 @@ class Projection(torch.nn.Module):
     def __init__(self, layers: list[Any], dtype: torch.dtype, packs: bool) -> None:
         super().__init__()
         self.product: Linear | Int8Linear | None = None
+        self.rotates = True  # in int8
         self._layers = layers
         self.widths = [_output_width(layer) for layer in layers]
         self.size = sum(layer.weight.numel() for layer in layers)
@@ -33,7 +34,7 @@ class Projection(torch.nn.Module):
         # Elsewhere a NaN reaches the scores and is caught there, but int8 would round it to some number.
         if not (weight.sum() + inputs.sum()).isfinite():
             raise ModelError("the model's weights are not finite")
-        self.product = Int8Linear(weight, bias, inputs)
+        self.product = Int8Linear(weight, bias, inputs, self.rotates)
         return Linear(weight, bias, torch.float32, packs=False)(inputs)
 
     def _take_weights(self) -> tuple[torch.Tensor, torch.Tensor | None]:
