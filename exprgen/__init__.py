@@ -4,6 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from exprgen.constraints.free_text import text as text
+    from exprgen.constraints.grammars import cfg as cfg
+    from exprgen.constraints.grammars import gbnf as gbnf
+    from exprgen.constraints.regular import choice as choice
+    from exprgen.constraints.regular import regex as regex
+    from exprgen.constraints.schemas.sources import json_schema as json_schema
     from exprgen.errors import BudgetExceeded as BudgetExceeded
     from exprgen.errors import ExprgenError as ExprgenError
     from exprgen.errors import ShortfallWarning as ShortfallWarning
@@ -12,6 +18,7 @@ if TYPE_CHECKING:
     from exprgen.generator import Generator as Generator
     from exprgen.generator import load as load
     from exprgen.integrations.generate import generate as generate
+    from exprgen.integrations.matcher import Matcher as Matcher
     from exprgen.integrations.outputs import Output as Output
     from exprgen.integrations.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
     from exprgen.regression.fitting import fit as fit
@@ -27,14 +34,21 @@ _HOMES = {
     "ExprgenError": "errors",
     "Generator": "generator",
     "GrammarLogitsProcessor": "integrations.processor",
+    "Matcher": "integrations.matcher",
     "Output": "integrations.outputs",
     "Sample": "tasks.samples",
     "ShortfallWarning": "errors",
     "Task": "tasks.task",
+    "cfg": "constraints.grammars",
+    "choice": "constraints.regular",
     "fit": "regression.fitting",
+    "gbnf": "constraints.grammars",
     "generate": "integrations.generate",
+    "json_schema": "constraints.schemas.sources",
     "load": "generator",
     "parse": "expressions.parsing",
+    "regex": "constraints.regular",
+    "text": "constraints.free_text",
 }
 __all__ = list(_HOMES)
 

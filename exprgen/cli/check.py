@@ -1,20 +1,23 @@
-"""Report on a file of expressions, or with --grammar say where a string leaves a grammar."""
+"""Report on a file of expressions, or say where a string leaves a constraint."""
 
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from exprgen.cli.constraint_options import add_constraint, chosen_constraint
 from exprgen.cli.running import names
 from exprgen.errors import DataError, SettingError
 from exprgen.expressions.notations import NOTATIONS
 
+if TYPE_CHECKING:
+    from exprgen.constraints.constraint import Constraint
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files of expressions; with --grammar, strings")
-    parser.add_argument("--grammar", type=Path, metavar="FILE", help="a Lark grammar")
-    parser.add_argument("--start", default="start", help="its start rule")
-    parser.add_argument("--file", help="with --grammar: check this file's whole text (default: standard input)")
+    parser.add_argument("inputs", nargs="*", metavar="INPUT", help="files of expressions; with a constraint, strings")
+    add_constraint(parser, required=False)
+    parser.add_argument("--file", help="with a constraint: check this file's whole text (default: standard input)")
     parser.add_argument("--column", help="the column that holds the expressions")
     parser.add_argument("--notation", choices=NOTATIONS, default="infix")
     parser.add_argument("--vars", type=names, help="the variables that may be used")
@@ -22,24 +25,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.grammar:
-        return _check_strings(arguments)
+    if constraint := chosen_constraint(arguments):
+        return _check_strings(constraint, arguments)
     if not (sources := [*arguments.inputs, *filter(None, [arguments.file])]):
-        raise SettingError("give a file of expressions, or --grammar and a string")
+        raise SettingError("give a file of expressions, or a constraint such as --grammar and a string")
     return max([_check_expressions(source, arguments) for source in sources])
 
 
-def _check_strings(arguments: Namespace) -> int:
-    from exprgen.constraints.sources import load_grammar
-    from exprgen.engine.checking import find_fault
-    from exprgen.engine.language import Language
+def _check_strings(constraint: "Constraint", arguments: Namespace) -> int:
+    from exprgen.engine.checking import Checker
     from exprgen.files.rows import open_text
 
-    language, texts = Language(load_grammar(arguments.grammar, arguments.start)), arguments.inputs
+    checker, saved = Checker(constraint.syntax), []
     if arguments.file:
         with open_text(arguments.file) as file:
-            texts = [*texts, file.read()]
-    faults = [find_fault(language, text) for text in texts or [sys.stdin.read()]]
+            saved = [file.read()]
+    elif not arguments.inputs:
+        saved = [sys.stdin.read()]
+    faults = [checker.fault(text) for text in arguments.inputs]
+    # Editors end a file with a line break. A grammar can ask for one, or ignore it; the other constraints seldom do.
+    faults += [
+        checker.fault(text) and checker.fault(text if arguments.grammar else text.rstrip("\r\n")) for text in saved
+    ]
     print(*(fault or "valid" for fault in faults), sep="\n")
     return int(any(faults))
 

@@ -1,9 +1,9 @@
-"""Complete a prompt under any Lark grammar, with any causal model."""
+"""Complete a prompt under a schema, a regex, a choice or a grammar, with any causal model."""
 
 import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
+from exprgen.cli.constraint_options import add_constraint, chosen_constraint
 from exprgen.cli.options import add_device, add_sampling
 from exprgen.errors import BudgetExceeded, require_count
 
@@ -11,8 +11,7 @@ _BATCH_ROWS = 256  # outputs are printed a batch at a time
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--grammar", type=Path, required=True, metavar="FILE", help="a Lark grammar")
-    parser.add_argument("--start", default="start", help="its start rule")
+    add_constraint(parser, required=True)
     parser.add_argument("--model", default="openai-community/gpt2", help="a folder or a Hub id (default: GPT-2)")
     parser.add_argument("--prompt", default="")
     parser.add_argument("--chat", action="store_true", help="put the prompt in the model's chat template")
@@ -31,11 +30,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from exprgen.constraints.sources import load_grammar
-
     require_count("n", arguments.n)
     require_count("seed", arguments.seed or 0, 0)
-    load_grammar(arguments.grammar, arguments.start)  # most faults show here, before a model is fetched
+    constraint = chosen_constraint(arguments)  # most faults show here, before a model is fetched
+    assert constraint
 
     import numpy as np
     from tqdm import tqdm
@@ -56,9 +54,8 @@ def run(arguments: Namespace) -> None:
             model,
             tokenizer,
             [prompt] * min(_BATCH_ROWS, arguments.n - first),
-            arguments.grammar,
+            constraint,
             settings.max_new_tokens,
-            start=arguments.start,
             on_budget="close",
             seed=int(rng.integers(2**62)),
             dtype="int8" if arguments.dtype == "int8" else None,

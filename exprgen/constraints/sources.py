@@ -1,88 +1,44 @@
-"""A user's grammar, as text or a file, to a compiled automaton that later calls share."""
+"""Tells what kind of constraint a user has passed."""
 
-import os
-import sys
-import threading
 from collections.abc import Sequence
-from functools import lru_cache
 from os import PathLike
-from pathlib import Path
+from typing import Any
 
-from exprgen.constraints.lark_grammar import read_grammar
-from exprgen.constraints.lark_parser import read_grammar_file
-from exprgen.engine.automaton import Automaton
-from exprgen.engine.grammar import Grammar
+from exprgen.constraints.constraint import AnyConstraint
+from exprgen.constraints.grammars import cfg
+from exprgen.constraints.schemas.sources import is_class, json_schema
+from exprgen.engine.guide import TextGuide
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import GrammarError
 
-GrammarSource = str | PathLike[str]
-
-MAX_CACHED_GRAMMARS = 16
-
-
-def load_grammar(source: GrammarSource, start: str = "start") -> Grammar:
-    text, path = _read(source)
-    return read_grammar(text, start, path)
+# A str or a Path is a Lark grammar. A dict or a class is a schema.
+ConstraintSource = AnyConstraint | str | PathLike[str] | dict[str, Any] | type
 
 
-def compile_grammar(source: GrammarSource, vocabulary: Vocabulary, start: str = "start") -> Automaton:
-    text, path = _read(source)
-    with _cache_lock:
-        entry = _cache_entry(text, start, path, vocabulary)
-    return entry.automaton()
+def constraint_of(source: ConstraintSource, start: str = "start") -> AnyConstraint:
+    if isinstance(source, AnyConstraint):
+        return source
+    if isinstance(source, str | PathLike):
+        return cfg(source, start)
+    if isinstance(source, dict) or is_class(source):
+        return json_schema(source)
+    raise GrammarError(
+        f"a constraint is Lark text or a Path, a schema, or comes from a function such as exprgen.regex; "
+        f"not {source!r:.80}"
+    )
 
 
-def compile_grammars(
-    sources: GrammarSource | Sequence[GrammarSource], vocabulary: Vocabulary, start: str
-) -> list[Automaton]:
+def constraints_of(sources: ConstraintSource | Sequence[ConstraintSource], start: str) -> list[AnyConstraint]:
+    """One constraint, or one for each prompt."""
     if not isinstance(sources, list | tuple):
-        return [compile_grammar(sources, vocabulary, start)]  # type: ignore[arg-type]
+        return [constraint_of(sources, start)]  # type: ignore[arg-type]
     if not sources:
         raise GrammarError("the list of grammars is empty")
-    compiled = {source: compile_grammar(source, vocabulary, start) for source in dict.fromkeys(sources)}
-    return [compiled[source] for source in sources]
+    # Equal sources share one constraint, even where there are more of them than the caches hold.
+    keys = [source if isinstance(source, str | PathLike) else id(source) for source in sources]
+    constraints = {key: constraint_of(source, start) for key, source in dict(zip(keys, sources, strict=True)).items()}
+    return [constraints[key] for key in keys]
 
 
-class _CacheEntry:
-    """Compiles on first use, and again whenever an imported file has changed."""
-
-    def __init__(self, text: str, start: str, path: str | None, vocabulary: Vocabulary) -> None:
-        self._text, self._start, self._path, self._vocabulary = text, start, path, vocabulary
-        self._lock = threading.Lock()
-        self._automaton: Automaton | None = None
-        self._imports: dict[str, str] = {}
-        self._origin: str | None = None
-
-    def automaton(self) -> Automaton:
-        with self._lock:
-            if self._automaton is None or (self._imports and self._imports_changed()):
-                grammar = read_grammar(self._text, self._start, self._path)
-                self._automaton, self._imports = Automaton(grammar, self._vocabulary), grammar.imports
-                self._origin = self._import_origin() if self._imports else None
-            return self._automaton
-
-    def _imports_changed(self) -> bool:
-        try:
-            return self._origin != self._import_origin() or any(
-                read_grammar_file(path) != text for path, text in self._imports.items()
-            )
-        except GrammarError:
-            return True  # the file is gone, and perhaps no longer imported
-
-    def _import_origin(self) -> str:
-        """For a grammar given as text, Lark looks beside the main script, or else in the working directory."""
-        return self._path or os.path.abspath(getattr(sys.modules["__main__"], "__file__", os.curdir))
-
-
-_cache_entry = lru_cache(maxsize=MAX_CACHED_GRAMMARS)(_CacheEntry)
-_cache_lock = threading.Lock()  # without it, two threads can each make an entry for one grammar
-
-
-def _read(source: GrammarSource) -> tuple[str, str | None]:
-    if isinstance(source, str):
-        if source.endswith(".lark") and len(source.split()) == 1:
-            raise GrammarError(f"a str is read as the grammar itself; for the file, pass Path({source!r})")
-        return source.removeprefix("\ufeff"), None
-    if not isinstance(source, PathLike):
-        raise GrammarError(f"a grammar is Lark text or a Path, not {type(source).__name__}")
-    return read_grammar_file(Path(source)), str(Path(source).resolve())
+def compile_grammar(source: ConstraintSource, vocabulary: Vocabulary, start: str = "start") -> TextGuide:
+    return constraint_of(source, start).guide(vocabulary)

@@ -1,36 +1,22 @@
 """Groups the code points into classes that no terminal tells apart, and spells the classes in UTF-8."""
 
-import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
 
-import numpy as np
+from exprgen.engine.characters import CODE_POINTS, Ranges
 
-CODE_POINTS = 0x110000
 _SURROGATES = range(0xD800, 0xE000)
 
-Ranges = tuple[tuple[int, int], ...]  # half-open
-
-
-@lru_cache(maxsize=1024)
-def matched_by(character_class: str, flags: int) -> Ranges:
-    """Asks Python's own engine, since its rules for case and for Unicode categories are what Lark goes by."""
-    return tuple(match.span() for match in re.finditer(f"{character_class}+", _all_characters(), flags))
-
-
-@cache
-def _all_characters() -> str:
-    return np.arange(CODE_POINTS, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+_ByteSteps = list[tuple[bytes, "Partial | int"]]  # some bytes, and what they lead to: more bytes, or a class
 
 
 @dataclass(frozen=True, eq=False)
 class Partial:
-    """Inside a multi-byte character: what each of the 64 continuation bytes leads to."""
+    """Inside a multi-byte character."""
 
-    following: tuple["Partial | int | None", ...]
-    classes: tuple[int, ...]
+    edges: _ByteSteps
+    classes: tuple[int, ...]  # that it may still turn out to have
 
 
 class Alphabet:
@@ -59,23 +45,27 @@ class Alphabet:
             for index in signature:
                 self.masks[index] |= 1 << character_class
 
-        self.ascii: list[list[int]] = [[] for _ in range(len(classes) + 1)]
+        self.ascii = [b""] * (len(classes) + 1)
         for byte in range(0x80):
-            self.ascii[self._classes[bisect_right(self._starts, byte) - 1] or 0].append(byte)
-        self.wide = frozenset(self._classes[self._starts.index(0x80) :]) - {None}
+            self.ascii[self._classes[bisect_right(self._starts, byte) - 1] or 0] += bytes([byte])
+        # Each class that has multi-byte characters, with one of them.
+        self.wide = {
+            character_class: start
+            for character_class, start in zip(self._classes, self._starts, strict=True)
+            if character_class and start >= 0x80
+        }
         self._partials: dict[tuple, Partial] = {}
-        self._leads: dict[int, Partial] = {}
+        self._leads: _ByteSteps = []
 
-    def leads(self) -> dict[int, Partial]:
-        """What follows each first byte of a multi-byte character."""
+    def leads(self) -> _ByteSteps:
+        """What follows the first byte of a multi-byte character."""
         if not self._leads:
-            for leads, more, least in (
-                (range(0xC2, 0xE0), 1, 0x80),
-                (range(0xE0, 0xF0), 2, 0x800),
-                (range(0xF0, 0xF5), 3, 0x10000),
-            ):
-                for lead in leads:
-                    self._leads[lead] = self._block((lead & 0x3F >> more) << 6 * more, more, least)  # type: ignore[assignment]
+            sizes = ((range(0xC2, 0xE0), 1, 0x80), (range(0xE0, 0xF0), 2, 0x800), (range(0xF0, 0xF5), 3, 0x10000))
+            self._leads = _by_step(
+                (lead, self._block((lead & 0x3F >> more) << 6 * more, more, least))
+                for leads, more, least in sizes
+                for lead in leads
+            )
         return self._leads
 
     def _block(self, first: int, more: int, least: int) -> Partial | int | None:
@@ -94,8 +84,16 @@ class Alphabet:
             following = tuple(self._block(first + (byte << 6 * (more - 1)), more - 1, least) for byte in range(64))
         if following not in self._partials:
             inside = (step.classes if isinstance(step, Partial) else (step,) for step in set(following) if step)
-            self._partials[following] = Partial(following, tuple(set().union(*inside)))
+            self._partials[following] = Partial(_by_step(enumerate(following, 0x80)), tuple(set().union(*inside)))
         return self._partials[following]
+
+
+def _by_step(steps: Iterable[tuple[int, Partial | int | None]]) -> _ByteSteps:
+    members: dict[Partial | int, list[int]] = {}
+    for byte, step in steps:
+        if step:
+            members.setdefault(step, []).append(byte)
+    return [(bytes(each), step) for step, each in members.items()]
 
 
 def classes_in(mask: int) -> Iterator[int]:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from exprgen.engine.vocabulary import Vocabulary
+from exprgen.errors import BudgetError, require_count
 
 NO_BUDGET = 2**31  # so many tokens that the grammar alone decides the mask
 
@@ -59,6 +60,30 @@ class Guide(Protocol[StateT]):
             masks.append(self.allowed(state, budget - used))
             state = self.advance(state, token)
         return masks
+
+
+class TextGuide(Guide[StateT], Protocol[StateT]):
+    """A constraint on its own. It can read any bytes, and not only tokens, so that other guides can be built on it."""
+
+    def read(self, state: StateT, piece: bytes) -> StateT:
+        """No bytes stand for a token that is not text, which no constraint allows."""
+
+    def fits(self, state: StateT, budget: int) -> bool:
+        """Whether a valid text and its EOS can be finished in so many tokens."""
+
+    def least_budget(self) -> int: ...
+
+    def openers(self, piece: bytes, budget: int) -> list[int]:
+        """Tokens that spell `piece` and then begin a text which fits the budget. With none, a prompt is not healed."""
+        return []
+
+    def also_ending_on(self, eos: Sequence[int]) -> "TextGuide[StateT]": ...
+
+    def check_budget(self, budget: int) -> None:
+        require_count("max_new_tokens", budget, 0, BudgetError)
+        if not self.fits(self.start, budget):
+            least = self.least_budget()
+            raise BudgetError(f"a budget of {budget} tokens is too small: the least is {least}, EOS included")
 
 
 AnyGuide = Guide[Any]  # a loop only hands each guide's states back to it, whatever they are

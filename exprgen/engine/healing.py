@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from exprgen.engine.automaton import Automaton, State
-from exprgen.engine.guide import NO_BUDGET, Guide, Mask
+from exprgen.engine.guide import NO_BUDGET, Guide, Mask, TextGuide
 
 
 class _Position(NamedTuple):
-    state: State
+    state: Any  # the automaton's
     lost: int  # of the one extra token that a healed batch gets: 1 unless it went on repeating the prompt's last
 
 
 class Healing(Guide[_Position | None]):
     """For one prompt in a batch whose budget is one token larger. The state None comes before that token."""
 
-    def __init__(self, automaton: Automaton, last_token: int) -> None:
+    def __init__(self, automaton: TextGuide[Any], last_token: int) -> None:
         self.automaton, self.vocabulary, self.last_token = automaton, automaton.vocabulary, last_token
         self.piece = self.vocabulary.pieces[last_token]
         self._first_mask = cache(self._find_first_mask)
@@ -57,5 +56,7 @@ class Healing(Guide[_Position | None]):
         return self.vocabulary.pieces[first_token][len(self.piece) :]
 
     def _find_first_mask(self, remaining: int) -> Mask:
-        tokens = np.unique(np.concatenate([[self.last_token], *self.automaton.openers(self.piece, remaining - 1)]))
+        tokens = np.unique(
+            [self.last_token, *(self.automaton.openers(self.piece, remaining - 1) if self.piece else [])]
+        )
         return Mask(tokens, self.last_token if len(tokens) == 1 else None, tokens.tobytes())

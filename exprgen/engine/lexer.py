@@ -1,224 +1,95 @@
-"""Lark's contextual lexer as a byte automaton that never backs up.
+"""The lexer is an automaton over bytes, whose states are made as they are first met.
 
-Lark takes the first pattern that matches, and may have to read far past a lexeme to learn that it has ended. Here a
-lexeme may end wherever a pattern matches. That is a guess, and it comes with a *follow restriction*: no match that Lark
-would have preferred, such as a longer number, may turn up in the text that follows. Of all the guesses, exactly the one
-that Lark makes survives its restriction. docs/engine.md traces an example.
+Lark's terminals (`lalr/scanners.py`) and terms (`terms/`) both say where each *character* leads. This module spells
+those steps in UTF-8, and the splitter then runs the vocabulary through either kind alike.
 """
 
-from collections.abc import Iterable
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
-from exprgen.engine.alphabet import Alphabet, Partial, classes_in
-from exprgen.engine.grammar import END, IGNORED, Grammar
-from exprgen.engine.patterns import Patterns
-from exprgen.errors import GrammarError
+from exprgen.engine.alphabet import Alphabet, Partial
 
-MAX_LEXER_STATES = 30_000
-DEAD = -1
+# The cost of a byte that has no token of its own. A smaller byte bound thus counts only bytes that do have one.
+UNSPELLABLE = 2**24
 
-_Threads = tuple[int, ...]
-_NONE: frozenset[int] = frozenset()
+Edges = list[tuple[bytes, "LexerState"]]  # each next state, with all the bytes that lead to it
 
 
-class FollowRestriction(NamedTuple):
-    """What may follow a lexeme, if it is to end where it did."""
+class LexerState:
+    """A place within a lexeme, or before one. It compares by identity."""
 
-    next_classes: int  # the classes that the next character may have, as a bit mask
-    rivals: tuple[tuple[int, frozenset[int]], ...]  # a next class, and the threads that must never match after it
-    previous: int  # the class of the lexeme's last character, for a lookbehind
+    __slots__ = ("_edges", "_row", "emits", "least", "whole")
 
+    def __init__(self, emits: tuple[tuple[int, int], ...], least: float = 0) -> None:
+        self.emits = emits  # the ways in which the lexeme can end here: a terminal and a follow restriction
+        self.whole = bool(emits)
+        self.least = least  # it needs at least so many more characters
+        self._edges: Edges | None = None
+        self._row: dict[int, LexerState] | None = None
 
-class _Inside(NamedTuple):
-    """A state within a lexeme, after a whole character."""
+    @property
+    def edges(self) -> Edges:
+        edges = self._edges
+        if edges is None:
+            edges = self._edges = self.find_edges()
+        return edges
 
-    threads: _Threads  # of the patterns that may still match, best first
-    keywords: _Threads  # of the literals that the lexeme may still equal, and would then be retyped to
-    rivals: frozenset[int]  # threads from earlier lexemes: if one of them matches, a guess was wrong
-    previous: int
-
-
-class Lexer:
-    """States and restrictions are numbered as they are first met.
-
-    `emits[state]` lists the ways in which the lexeme can end there, as pairs of a terminal and a restriction.
-    A *scanner* is the set of terminals that Lark tries in some parser state, and `scanner_of[parser_state]` numbers it.
-    """
-
-    def __init__(self, grammar: Grammar) -> None:
-        self._terminals = grammar.terminals
-        self._patterns = Patterns(grammar.terminals)
-        self._alphabet = self._patterns.alphabet
-        self.emits: list[tuple[tuple[int, int], ...]] = []
-        self._rows: list[list[int] | None] = []
-        self._moves: dict[int, tuple[_Threads, _Threads, FollowRestriction]] = {}  # for the rows that are not yet made
-        self._restrictions: list[FollowRestriction] = []
-        # Caches of this lexer's own, so that they go when it goes.
-        self.start = cache(self._start)
-        self._inside, self._partial, self._number = (
-            cache(self._new_inside),
-            cache(self._new_partial),
-            cache(self._new_restriction),
-        )
-        self._closure, self._after = cache(self._patterns.closure), cache(self._threads_after)
-        self._restriction, self._spelt = cache(self._restriction_from), cache(self._spell_partial)
-        self._scanner_threads = cache(self._threads_of)
-
-        ignored = {index for index, terminal in enumerate(self._terminals) if terminal.ignored}
-        scanners: dict[frozenset[int], int] = {}
-        self.scanner_of = [
-            scanners.setdefault(frozenset(row.keys() - {END} | ignored), len(scanners)) for row in grammar.actions
-        ]
-        self._scanners = list(scanners)
-        self.first_restriction = self._number(
-            FollowRestriction(self._alphabet.everything, (), self._patterns.lookbehind_class[Alphabet.EDGE])
-        )
-
-    def row(self, state: int) -> list[int]:
-        """The state after each of the 256 bytes."""
-        row = self._rows[state]
+    @property
+    def row(self) -> dict[int, "LexerState"]:
+        """The state after each byte that may come next."""
+        row = self._row
         if row is None:
-            row = self._rows[state] = self._spell(self._targets(*self._moves.pop(state)))
+            row = {}
+            for members, target in self.edges:
+                row.update(dict.fromkeys(members, target))
+            self._row = row
         return row
 
-    def first_bytes(self, restriction: int) -> list[int]:
-        """No other byte can follow a lexeme that ends with this restriction."""
-        classes = classes_in(self._restrictions[restriction].next_classes)
-        return [byte for character in classes for byte in self._alphabet.ascii[character]] + list(range(0xC2, 0xF5))
+    def after(self, byte: int) -> "LexerState | None":
+        return (self._row or self.row).get(byte)
 
-    def _start(self, scanner: int, restriction: int) -> int:
-        """The state between two lexemes."""
-        may_end = self._restrictions[restriction].next_classes >> Alphabet.EDGE & 1
-        state = self._add(((END, self.first_restriction),) if may_end else ())
-        self._moves[state] = (*self._scanner_threads(scanner), self._restrictions[restriction])
-        return state
+    def find_edges(self) -> Edges:
+        raise NotImplementedError
 
-    def _threads_of(self, scanner: int) -> tuple[_Threads, _Threads]:
-        """The first threads of a scanner's patterns, and of its keywords."""
-        members, entries = self._scanners[scanner], self._patterns.entries
-        absorbed = _NONE.union(*(self._terminals[index].absorbs for index in members))
-        keywords = _NONE.union(*(self._terminals[index].keywords for index in members)) & members
-        return tuple(entries[index] for index in sorted(members - absorbed)), tuple(
-            entries[index] for index in sorted(keywords)
-        )
-
-    def _targets(self, threads: _Threads, keywords: _Threads, restriction: FollowRestriction) -> dict[int, int]:
-        """The state after a character of each class."""
-        rivals, lookbehind_class = dict(restriction.rivals), self._patterns.lookbehind_class
-        keywords_after = self._after(keywords, restriction.previous, False)
-        return {
-            character: self._inside(
-                _Inside(
-                    after, keywords_after.get(character, ()), rivals.get(character, _NONE), lookbehind_class[character]
-                )
-            )
-            for character, after in self._after(threads, restriction.previous, True).items()
-            if restriction.next_classes >> character & 1
-        }
-
-    def _threads_after(self, threads: _Threads, previous: int, first_match_wins: bool) -> dict[int, _Threads]:
-        return {
-            character: tuple(nodes)
-            for character, nodes in _by_class(self._closure(threads, previous, first_match_wins).steps).items()
-        }
-
-    def _new_inside(self, inside: _Inside) -> int:
-        """Adds a state, with the ways in which its lexeme can end or go on."""
-        if len(self.emits) >= MAX_LEXER_STATES:
-            name = self._terminals[self._patterns.owner(inside.threads[0])].label
-            raise GrammarError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
-        own = self._closure(inside.threads, inside.previous, True)
-        rivals = self._closure(inside.rivals, inside.previous, True)
-        open_classes = self._alphabet.everything  # the next characters before which no rival matches
-        for _, mask, _ in rivals.matches:
-            open_classes &= ~mask
-        keywords = [match[0] for match in self._closure(inside.keywords, inside.previous, False).matches]
-        emits = []
-        for index, mask, preferred in own.matches:
-            # The threads that `re` tries before this match become rivals of whatever follows it.
-            restriction = self._restriction(
-                mask & open_classes, frozenset(rivals.steps + own.steps[:preferred]), inside.previous
-            )
-            terminal = self._terminals[index]
-            retyped = next((keyword for keyword in keywords if keyword in terminal.keywords), index)
-            if restriction.next_classes:
-                emits.append((IGNORED if terminal.ignored else retyped, self._number(restriction)))
-        state = self._add(tuple(emits))
-        if own.steps:
-            self._moves[state] = (
-                inside.threads,
-                inside.keywords,
-                self._restriction(open_classes, frozenset(rivals.steps), inside.previous),
-            )
-        else:
-            self._rows[state] = _DEAD_ROW
-        return state
-
-    def _restriction_from(
-        self, next_classes: int, rival_steps: frozenset[tuple[int, int]], previous: int
-    ) -> FollowRestriction:
-        """Rule out at once each next character that makes a rival match, whatever follows it."""
-        rivals = []
-        for character, nodes in sorted(_by_class((node, mask & next_classes) for node, mask in rival_steps).items()):
-            threads = frozenset(nodes)
-            matches = self._closure(threads, self._patterns.lookbehind_class[character], True).matches
-            if sum(mask for _, mask, _ in matches) == self._alphabet.everything:
-                next_classes &= ~(1 << character)
-            else:
-                rivals.append((character, threads))
-        return FollowRestriction(next_classes, tuple(rivals), previous)
-
-    def _spell(self, targets: dict[int, int]) -> list[int]:
-        """From a state for each class of characters to a state for each byte of UTF-8."""
-        row = _DEAD_ROW.copy()
-        for character, target in targets.items():
-            for byte in self._alphabet.ascii[character]:
-                row[byte] = target
-        if not self._alphabet.wide.isdisjoint(targets):
-            for lead, partial in self._alphabet.leads().items():
-                row[lead] = self._resolve(partial, targets)
-        return row if targets else _DEAD_ROW
-
-    def _resolve(self, step: Partial | int | None, targets: dict[int, int]) -> int:
-        if isinstance(step, Partial):
-            return self._spelt(step, tuple([targets.get(character, DEAD) for character in step.classes]))
-        return DEAD if step is None else targets.get(step, DEAD)
-
-    def _spell_partial(self, partial: Partial, targets: tuple[int, ...]) -> int:
-        if max(targets) == DEAD:
-            return DEAD
-        by_class = dict(zip(partial.classes, targets, strict=True))
-        resolved = {step: self._resolve(step, by_class) for step in set(partial.following)}
-        return self._partial(tuple([resolved[step] for step in partial.following]))
-
-    def _new_partial(self, following: tuple[int, ...]) -> int:
-        """Adds a state inside a multi-byte character, where only the 64 continuation bytes can follow."""
-        state = self._add(())
-        self._rows[state] = [DEAD] * 0x80 + list(following) + [DEAD] * 0x40
-        return state
-
-    def _new_restriction(self, restriction: FollowRestriction) -> int:
-        self._restrictions.append(restriction)
-        return len(self._restrictions) - 1
-
-    def _add(self, emits: tuple[tuple[int, int], ...]) -> int:
-        self.emits.append(emits)
-        self._rows.append(None)
-        return len(self.emits) - 1
-
-    def continues(self, state: int) -> bool:
-        """Whether the lexeme can take another byte."""
-        return self.row(state) is not _DEAD_ROW
+    def forget(self) -> None:
+        """Lets go of the states that follow. They are made again if they are needed."""
+        self._edges = self._row = None
 
 
-_DEAD_ROW = [DEAD] * 256
+class WithinCharacter(LexerState):
+    """After some bytes of a multi-byte character. `targets` has the next state for each class that it may still be."""
+
+    __slots__ = ("_partial", "_targets")
+
+    def __init__(self, partial: Partial, targets: tuple[LexerState | None, ...]) -> None:
+        super().__init__((), 1 + min(target.least for target in targets if target))
+        self._partial, self._targets = partial, targets
+
+    def find_edges(self) -> Edges:
+        return _spelt(self._partial.edges, dict(zip(self._partial.classes, self._targets, strict=True)))
 
 
-def _by_class(steps: Iterable[tuple[int, int]]) -> dict[int, dict[int, None]]:
-    """For each class, the nodes that it leads to, in order and without repeats."""
-    nodes: dict[int, dict[int, None]] = {}
-    for node, mask in steps:
-        for character in classes_in(mask):
-            nodes.setdefault(character, {})[node] = None
-    return nodes
+def wide_edges(alphabet: Alphabet, targets: Mapping[int, LexerState | None]) -> Edges:
+    """The edges for the first bytes of multi-byte characters, given the state after each class of characters."""
+    return _spelt(alphabet.leads(), targets) if any(map(targets.get, alphabet.wide)) else []
+
+
+def joined(edges: Iterable[tuple[bytes, LexerState | None]]) -> Edges:
+    """One edge for each state, and none for bytes that lead nowhere."""
+    members: dict[LexerState, bytes] = {}
+    for more, target in edges:
+        if target and more:
+            members[target] = members.get(target, b"") + more
+    return [(each, target) for target, each in members.items()]
+
+
+def _spelt(steps: Iterable[tuple[bytes, Partial | int]], targets: Mapping[int, LexerState | None]) -> Edges:
+    return joined(
+        (members, targets.get(step) if isinstance(step, int) else _within(step, tuple(map(targets.get, step.classes))))
+        for members, step in steps
+    )
+
+
+@lru_cache(maxsize=2**16)
+def _within(partial: Partial, targets: tuple[LexerState | None, ...]) -> LexerState | None:
+    return WithinCharacter(partial, targets) if any(targets) else None

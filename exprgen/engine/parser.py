@@ -1,51 +1,58 @@
-"""What the automaton needs from a parser. A new way to parse, or to restrict a parse, implements `CostedParser`."""
+"""What the automaton needs from a parser. A new way to parse, or to restrict a parse, implements `Parser`."""
 
 import math
+from collections.abc import Collection, Hashable
 from typing import Protocol, TypeVar
+
+from exprgen.engine.lexer import UNSPELLABLE
+from exprgen.engine.masks import Tokens
 
 DEAD_END = math.inf  # the cost of finishing a text that cannot be finished
 
-
-class ParserStack(Protocol):
-    """All that a parser knows about the terminals so far. It is hashable, counts as true, and never changes."""
-
-    @property
-    def scanner(self) -> int:
-        """Which set of terminals the lexer tries next: see `Lexer.scanner_of`."""
+# One reading of the text so far: a stack and a lexer state. It never changes.
+ConfigT = TypeVar("ConfigT", bound=Hashable)
 
 
-StackT = TypeVar("StackT", bound=ParserStack)
-
-Config = tuple[StackT, int]  # one reading of the text so far: the parser's stack and the lexer's state
-
-
-class Parser(Protocol[StackT]):
-    @property
-    def bottom(self) -> StackT:
-        """The stack before any terminal."""
-
-    def feed(self, stack: StackT, terminal: int, /) -> StackT | None:
-        """The stack after a terminal, or None if it is refused.
-
-        IGNORED leaves the stack as it is. END gives some stack exactly when the text is whole.
-        """
-
-
-class CostedParser(Parser[StackT], Protocol[StackT]):
-    """A parser that also knows what it costs to finish the text. Neither cost counts EOS.
+class Parser(Protocol[ConfigT]):
+    """It reads bytes, and knows what it costs to finish the text. No cost counts EOS.
 
     The guarantee rests on one property of both costs: if either is n, above 0 and to be trusted, then some token leads
     to a config in which one of them is at most n - 1. At 0 the text is whole.
     """
 
-    def byte_bound(self, stack: StackT, lexer_state: int, /) -> float:
+    @property
+    def first(self) -> ConfigT: ...
+
+    def read(self, configs: Collection[ConfigT], text: bytes, /) -> list[ConfigT]:
+        """The configs after `text` from which some ending exists."""
+
+    def accepts(self, configs: Collection[ConfigT], /) -> bool:
+        """Whether the text is whole."""
+
+    def expected(self, configs: Collection[ConfigT], /) -> list[str]:
+        """What may come next, for a message."""
+
+    def next_tokens(self, configs: Collection[ConfigT], /) -> tuple[Tokens, float]:
+        """The tokens after which some ending exists, and a byte bound that holds after each of them."""
+
+    def fitting_tokens(self, configs: Collection[ConfigT], tokens: int, written: bytes, /) -> Tokens:
+        """The tokens after which an ending `fits`. They all start with `written`, which the parser does not read."""
+
+    def byte_bound(self, config: ConfigT, /) -> float:
         """Quick: so many bytes suffice, and hence so many tokens. DEAD_END exactly when no ending exists.
 
         From `UNSPELLABLE` upward it is not to be trusted, since it may count a byte that has no token.
         """
 
-    def token_cost(self, stack: StackT, lexer_state: int, /) -> float:
+    def token_cost(self, config: ConfigT, /) -> float:
         """Slower and tighter: so many tokens suffice. It is asked only where the byte bound does not fit."""
+
+    def fits(self, config: ConfigT, tokens: int, /) -> bool:
+        """Whether the text can be finished in so many tokens."""
+        bound = self.byte_bound(config)
+        if bound <= tokens and bound < UNSPELLABLE:
+            return True
+        return bound != DEAD_END and tokens > 0 and self.token_cost(config) <= tokens
 
     @property
     def cached_entries(self) -> int: ...
@@ -54,4 +61,4 @@ class CostedParser(Parser[StackT], Protocol[StackT]):
     def cached_bytes(self) -> int: ...
 
     def clear(self) -> None:
-        """Drops what is cached. Stacks that were handed out stay usable."""
+        """Drops what is cached. Configs that were handed out stay usable."""

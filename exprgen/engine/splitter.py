@@ -1,19 +1,19 @@
 """Runs the vocabulary through the lexer. None of this depends on the parser's stack, so it is done once."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.engine.lexer import DEAD, Lexer
-from exprgen.engine.vocabulary import TOKEN_END, Vocabulary
+from exprgen.engine.lexer import LexerState
+from exprgen.engine.vocabulary import FEW, TOKEN_END, WHOLE, Suffixes, Trie, Vocabulary
 
-# The unread parts of some tokens, as the bytes of a sorted array of indices into `Vocabulary.symbols`.
-Suffixes = bytes
-WHOLE: Suffixes = b""  # every token, from its start
-
-_FEW = 48  # below this many suffixes, plain Python beats NumPy's cost for each call
+_NARROW = 40  # a state that takes more bytes than this lets too many tokens through to follow them one by one
+_MOST_TRIE_STEPS = 200
+_MOST_TABLE_ROWS = 20_000
+_DEAD, _UNKNOWN = 0, -1  # in the table
 
 
 class Lexeme(NamedTuple):
@@ -28,7 +28,7 @@ class Lexeme(NamedTuple):
 class Group:
     """Tokens that end in the same lexer state."""
 
-    state: int
+    state: LexerState
     tokens: np.ndarray
 
 
@@ -37,93 +37,181 @@ class Split(NamedTuple):
     crossings: list[Lexeme]  # the ways in which it can end inside a token
 
 
+class _Stops(NamedTuple):
+    """For each lexer state, the tokens that end in it, and the suffixes before which the lexeme may end in it."""
+
+    tokens: defaultdict[LexerState, list[int]]
+    token_arrays: defaultdict[LexerState, list[np.ndarray]]
+    suffixes: defaultdict[LexerState, list[bytes]]
+
+
 class Splitter:
-    """It needs a lexer whose reachable states have all been met, as they are once a `Language` has been built."""
+    """`first_bytes` says which bytes may follow a lexeme that ends with some restriction. By default, any."""
 
-    def __init__(self, lexer: Lexer, vocabulary: Vocabulary) -> None:
-        self._lexer, self._vocabulary = lexer, vocabulary
-        self._symbols = vocabulary.symbols.data
-        # [state, byte]: the next state. [restriction, symbol]: whether it may follow. [state, symbol]: whether a token
-        # or a lexeme can end before it.
-        self._next = np.array([lexer.row(state) for state in range(len(lexer.emits))], dtype=np.int32)
-        restrictions = {restriction for emits in lexer.emits for _, restriction in emits}
-        self._may_follow = np.zeros((max(restrictions, default=0) + 1, TOKEN_END + 1), dtype=bool)
-        for restriction in restrictions:
-            self._may_follow[restriction, lexer.first_bytes(restriction)] = True
-        self._stops = np.zeros((len(self._next) + 1, TOKEN_END + 1), dtype=bool)
-        self._stops[:-1, TOKEN_END] = True
-        for state, emits in enumerate(lexer.emits):
-            for _, restriction in emits:
-                self._stops[state] |= self._may_follow[restriction]
-        self._whole = vocabulary.spelt_with((self._next != DEAD).any(axis=0))
-        self._splits: dict[tuple[Suffixes, int], Split] = {}
-        self._shared: dict[Suffixes, Suffixes] = {}
-        self.cached_bytes = 0
+    def __init__(self, vocabulary: Vocabulary, first_bytes: Callable[[int], Iterable[int]] | None = None) -> None:
+        self._vocabulary, self._first_bytes = vocabulary, first_bytes
+        self._may_follow: dict[int, np.ndarray] = {}
+        self.clear()
 
-    def split(self, suffixes: Suffixes, state: int) -> Split:
+    def split(self, suffixes: Suffixes, state: LexerState) -> Split:
         """Where each suffix ends within the present lexeme, and where it can cross into the next."""
         split = self._splits.get((suffixes, state))
         if split is None:
-            split = self._splits[suffixes, state] = self._sort(self._walk(suffixes, state))
+            split = self._splits[suffixes, state] = self._sort(self._walk(self.trie(suffixes), state))
         return split
 
+    def trie(self, suffixes: Suffixes) -> Trie:
+        trie = self._tries.get(suffixes)
+        if trie is None:
+            trie = self._tries[suffixes] = Trie(self._vocabulary.symbols, self._vocabulary.owners, suffixes)
+            self.cached_bytes += 3 * len(suffixes) + 500
+        return trie
+
     def clear(self) -> None:
-        self._splits.clear()
-        self._shared.clear()
+        self._splits: dict[tuple[Suffixes, LexerState], Split] = {}
+        self._tries = {WHOLE: self._vocabulary.trie}
+        self._table: _Table | None = None
         self.cached_bytes = 0
 
-    def _walk(self, suffixes: Suffixes, state: int) -> dict[int, list]:
-        """For each lexer state, the places at which a token ends or a lexeme may."""
-        stops: dict[int, list] = defaultdict(list)
-        symbols = self._vocabulary.symbols
-        places = self._whole if suffixes == WHOLE else np.frombuffer(suffixes, dtype=np.int32)
-        states = self._next[state].take(symbols.take(places))
-        places = places + 1
-        found = []
-        while True:
-            alive = np.flatnonzero(states != DEAD)
-            places, states = places.take(alive), states.take(alive)
-            if len(places) < _FEW:
-                break
-            following = symbols.take(places)
-            stopped = np.flatnonzero(self._stops.take(states * (TOKEN_END + 1) + following))
-            found.append((states.take(stopped), places.take(stopped)))
-            states = np.where(following == TOKEN_END, DEAD, self._next.take(states * 256 + (following & 255)))
-            places = places + 1
-        if found:
-            stop_states, stop_places = map(np.concatenate, zip(*found, strict=True))
-            order = stop_states.astype(np.uint16).argsort(kind="stable")
-            distinct, firsts = np.unique(stop_states.take(order), return_index=True)
-            for at, part in zip(distinct.tolist(), np.split(stop_places.take(order), firsts[1:]), strict=False):
-                stops[at].append(part)
-        few: dict[int, list[int]] = defaultdict(list)
-        for place, at in zip(places.tolist(), states.tolist(), strict=True):
-            while at != DEAD:
-                symbol = self._symbols[place]
-                if self._stops[at, symbol]:
-                    few[at].append(place)
-                at, place = DEAD if symbol == TOKEN_END else self._lexer.row(at)[symbol], place + 1
-        for at, listed in few.items():
-            stops[at].append(np.array(listed, dtype=np.int32))
+    def _walk(self, trie: Trie, state: LexerState) -> _Stops:
+        """Down the trie while few tokens get through, and then all the suffixes that are left at once."""
+        stops = _Stops(defaultdict(list), defaultdict(list), defaultdict(list))
+        pending, left = deque([(trie, state)]), []
+        steps = 0
+        while pending:
+            node, state = pending.popleft()
+            row, steps = state.row, steps + 1
+            if steps > _MOST_TRIE_STEPS or (len(row) > _NARROW and len(node.suffixes) > 4 * FEW):
+                left.append((node.suffixes, state))
+                continue
+            children = node.children
+            for byte in row.keys() & children.keys():
+                child, target = children[byte], row[byte]
+                if child.tokens:
+                    stops.tokens[target] += child.tokens
+                if child.suffixes:
+                    pending.append((child, target))
+                    if target.emits:
+                        stops.suffixes[target].append(child.suffixes)
+        if left:
+            # An interrupt must not leave a half-filled table behind.
+            table, self._table = self._table or _Table(self._followers), None
+            table.walk(left, self._vocabulary, stops)
+            self._table = table if len(table) < _MOST_TABLE_ROWS else None
         return stops
 
-    def _sort(self, stops: dict[int, list]) -> Split:
-        """Parts the stops into the ends of tokens and the ends of lexemes."""
-        groups = []
-        rests: dict[tuple[int, int], list[np.ndarray]] = defaultdict(list)
-        for state, parts in stops.items():
-            places = np.concatenate(parts)
-            following = self._vocabulary.symbols.take(places)
-            tokens = self._vocabulary.owners.take(places[following == TOKEN_END])
-            if len(tokens):
-                groups.append(Group(state, tokens))
-                self.cached_bytes += tokens.nbytes + 200
-            if len(tokens) < len(places):
-                for terminal, restriction in self._lexer.emits[state]:
-                    rests[terminal, restriction].append(places[self._may_follow[restriction].take(following)])
+    def _sort(self, stops: _Stops) -> Split:
+        for state, tokens in stops.tokens.items():
+            stops.token_arrays[state].append(np.array(tokens, dtype=np.int32))
+        groups = [
+            Group(state, parts[0] if len(parts) == 1 else np.concatenate(parts))
+            for state, parts in stops.token_arrays.items()
+        ]
+        self.cached_bytes += 300 + sum([group.tokens.nbytes + 200 for group in groups])
+        rests: dict[tuple[int, int], list[bytes]] = defaultdict(list)
+        for state, suffixes in stops.suffixes.items():
+            for ending in state.emits:
+                rests[ending] += suffixes
         crossings = []
-        for (terminal, restriction), parts in rests.items():
-            if rest := np.sort(np.concatenate(parts)).tobytes():
-                self.cached_bytes += 0 if rest in self._shared else len(rest)
-                crossings.append(Lexeme(terminal, restriction, self._shared.setdefault(rest, rest)))
+        for (terminal, restriction), suffixes in rests.items():
+            places = np.frombuffer(b"".join(suffixes), dtype=np.int32)
+            if self._first_bytes:
+                places = places[self._followers(restriction).take(self._vocabulary.symbols.take(places))]
+            if len(places):
+                # Equal suffixes become one object, which is stored once and compared by identity.
+                crossings.append(Lexeme(terminal, restriction, self.trie(np.sort(places).tobytes()).suffixes))
         return Split(groups, crossings)
+
+    def _followers(self, restriction: int) -> np.ndarray:
+        if restriction not in self._may_follow:
+            flags = np.zeros(TOKEN_END + 1, dtype=bool)
+            flags[list(self._first_bytes(restriction) if self._first_bytes else range(TOKEN_END))] = True
+            self._may_follow[restriction] = flags
+        return self._may_follow[restriction]
+
+
+class _Table:
+    """The lexer's states by number, so that NumPy can take a step in thousands of suffixes at once."""
+
+    def __init__(self, followers: Callable[[int], np.ndarray]) -> None:
+        self._followers = followers
+        self._numbers: dict[LexerState, int] = {}
+        self._states: dict[int, LexerState] = {}
+        # [state, symbol]: the next state, and whether a token or a lexeme can end before that symbol.
+        self._next = np.zeros((64, TOKEN_END + 1), dtype=np.int32)
+        self._stops = np.zeros((64, TOKEN_END + 1), dtype=bool)
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def walk(self, starts: list[tuple[bytes, LexerState]], vocabulary: Vocabulary, stops: _Stops) -> None:
+        places = np.frombuffer(b"".join([suffixes for suffixes, _ in starts]), dtype=np.int32)
+        numbers = np.array([self._number(state) for _, state in starts], dtype=np.int32)
+        cells = numbers.repeat([len(suffixes) // 4 for suffixes, _ in starts]) * (TOKEN_END + 1)
+        cells += vocabulary.symbols.take(places)
+        found = []
+        while True:
+            states = self._step(cells)
+            alive = np.flatnonzero(states)
+            places, states = places.take(alive) + 1, states.take(alive)
+            if len(places) < FEW:
+                break
+            cells = states * (TOKEN_END + 1) + vocabulary.symbols.take(places)
+            stopped = np.flatnonzero(self._stops.take(cells))
+            found.append((states.take(stopped), places.take(stopped)))
+        if found:
+            self._add_stops(*map(np.concatenate, zip(*found, strict=True)), vocabulary, stops)  # type: ignore[call-arg]
+        for place, number in zip(places.tolist(), states.tolist(), strict=True):
+            _finish_alone(place, self._states[number], vocabulary, stops)
+
+    def _step(self, cells: np.ndarray) -> np.ndarray:
+        states = self._next.take(cells)
+        if states.min(initial=_DEAD) == _UNKNOWN:
+            for number in np.flatnonzero(np.bincount(cells[states == _UNKNOWN] // (TOKEN_END + 1))).tolist():
+                edges = [(members, self._number(target)) for members, target in self._states[number].edges]
+                row = self._next[number]
+                row[:] = _DEAD
+                for members, target in edges:
+                    row[np.frombuffer(members, dtype=np.uint8) if len(members) > 1 else members[0]] = target
+            states = self._next.take(cells)
+        return states
+
+    def _number(self, state: LexerState) -> int:
+        number = self._numbers.get(state)
+        if number is None:
+            number = self._numbers[state] = len(self._states) + 1
+            self._states[number] = state
+            if number == len(self._next):
+                self._next = np.concatenate([self._next, np.zeros_like(self._next)])
+                self._stops = np.concatenate([self._stops, np.zeros_like(self._stops)])
+            self._next[number, :TOKEN_END] = _UNKNOWN
+            for _, restriction in state.emits:
+                self._stops[number] |= self._followers(restriction)
+            self._stops[number, TOKEN_END] = True
+        return number
+
+    def _add_stops(self, states: np.ndarray, places: np.ndarray, vocabulary: Vocabulary, stops: _Stops) -> None:
+        keys = 2 * states + (vocabulary.symbols.take(places) == TOKEN_END)
+        small = keys.astype(np.uint16) if len(self) < 2**15 else keys  # NumPy sorts these in linear time
+        places, counts = places.take(small.argsort(kind="stable")), np.bincount(keys)
+        present = np.flatnonzero(counts)
+        ends = counts[present].cumsum().tolist()
+        for key, first, last in zip(present.tolist(), [0, *ends], ends, strict=False):
+            state, part = self._states[key // 2], places[first:last]
+            if key % 2:
+                stops.token_arrays[state].append(vocabulary.owners.take(part))
+            else:
+                stops.suffixes[state].append(part.tobytes())
+
+
+def _finish_alone(place: int, first: LexerState, vocabulary: Vocabulary, stops: _Stops) -> None:
+    symbols = vocabulary.symbols
+    state: LexerState | None = first
+    while state:
+        symbol = symbols.item(place)
+        if symbol == TOKEN_END:
+            stops.tokens[state].append(vocabulary.owners.item(place))
+            return
+        if state.emits:
+            stops.suffixes[state].append(np.int32(place).tobytes())
+        state, place = state.after(symbol), place + 1

@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from exprgen.engine.automaton import Automaton
+from exprgen.engine.guide import TextGuide
 from exprgen.engine.healing import Healing
 from exprgen.integrations.model_call import left_padded
 from exprgen.integrations.streaming import RowStreamer, Streamer
@@ -18,7 +18,7 @@ class Batch:
     `opening` stands in for a prompt that would have no tokens.
     """
 
-    def __init__(self, prompts: list[list[int]], automata: Sequence[Automaton], budget: int, opening: int) -> None:
+    def __init__(self, prompts: list[list[int]], automata: Sequence[TextGuide], budget: int, opening: int) -> None:
         self._prompts = prompts = [prompt or [opening] for prompt in prompts]
         self.eos = automata[0].vocabulary.eos
         self.healings = list(map(cache(Healing), automata, (prompt[-1] for prompt in prompts)))

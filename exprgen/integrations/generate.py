@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from exprgen.constraints.sources import GrammarSource, compile_grammars
+from exprgen.constraints.sources import ConstraintSource, constraints_of
 from exprgen.errors import BudgetExceeded, SettingError, require_count
 from exprgen.integrations.batch import Batch
 from exprgen.integrations.model_call import ModelCall
@@ -27,7 +27,7 @@ def generate(
     model: Model,
     tokenizer: Tokenizer,
     prompts: Prompt | Sequence[Prompt],
-    grammar: GrammarSource | Sequence[GrammarSource],
+    grammar: ConstraintSource | Sequence[ConstraintSource],
     max_new_tokens: int,
     *,
     start: str = "start",
@@ -40,9 +40,10 @@ def generate(
 ) -> list[Output]:
     """Valid texts, without their prompts: `num_return_sequences` for each prompt or chat.
 
-    `options` are those of `model.generate`. If the budget overruled the model in any text, this raises
-    `BudgetExceeded`, unless `on_budget` is "close". `fast` insists on exprgen's own loop, or with False on
-    transformers'. `dtype` is the precision of our loop, and by default the model's.
+    `grammar` is any constraint, or a list with one for each prompt. `options` are those of `model.generate`. If the
+    budget overruled the model in any text, this raises `BudgetExceeded`, unless `on_budget` is "close". `fast` insists
+    on exprgen's own loop, or with False on transformers'. `dtype` is the precision of our loop, and by default the
+    model's.
     """
     if on_budget not in ("raise", "close"):
         raise SettingError(f"on_budget must be 'raise' or 'close', not {on_budget!r}")
@@ -52,7 +53,8 @@ def generate(
     vocabulary = vocabulary_of(tokenizer, _eos(model, tokenizer, options))
     call = ModelCall(model, vocabulary.eos, options)
     prompts = listed(prompts)
-    automata = compile_grammars(grammar, vocabulary, start)
+    constraints = constraints_of(grammar, start)
+    automata = [constraint.guide(vocabulary) for constraint in constraints]
     if len(automata) not in (1, len(prompts)):
         raise SettingError(f"{len(automata)} grammars for {len(prompts)} prompts; give one, or one for each")
     for automaton in automata:
@@ -67,6 +69,8 @@ def generate(
     total = len(prompts) * (call.setting("num_return_sequences") or 1)
     with tqdm(total=total, disable=None if progress else True, delay=1, unit="text", leave=False) as bar:
         outputs = _outputs(model, tokenizer, call, batch, seed, dtype, fast, bar.update)
+    for index, output in enumerate(outputs):
+        output.parse = constraints[index * len(constraints) // len(outputs)].parse
     if on_budget == "raise" and (closed := sum(output.closed for output in outputs)):
         raise BudgetExceeded(
             f"the budget of {max_new_tokens} tokens overruled the model in {closed} of {len(outputs)} outputs; "

@@ -1,7 +1,8 @@
 """What `exprgen.generate` returns, and the processor that gathers it."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,11 +22,17 @@ class Output(str):
     closed: bool  # the budget overruled a token that the model would have taken
     token_ids: list[int]  # as the model wrote them, EOS included
     logprob: float
+    parse: Callable[[str], Any] = str
 
     def __new__(cls, text: str, closed: bool = False, token_ids: Sequence[int] = (), logprob: float = 0.0) -> Self:
         output = super().__new__(cls, text)
         output.closed, output.token_ids, output.logprob = closed, list(token_ids), logprob
         return output
+
+    @cached_property
+    def value(self) -> Any:
+        """Under a schema, the parsed JSON or an instance of the class. Otherwise the text, without any free text."""
+        return self.parse(str(self))
 
 
 def output_of(guide: AnyGuide, tokens: list[int], logprob: float, closed: bool) -> Output:

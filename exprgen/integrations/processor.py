@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from transformers import LogitsProcessor
 from transformers.utils import ModelOutput
 
-from exprgen.constraints.sources import GrammarSource, compile_grammars
+from exprgen.constraints.sources import ConstraintSource, constraints_of
 from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding
 from exprgen.engine.guide import NO_BUDGET, AnyGuide, narrowed_rows
 from exprgen.errors import GrammarError, SettingError
@@ -29,7 +29,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
     """Allows a token exactly when some valid output starts with it.
 
     With `max_new_tokens`, that output must also finish within the budget, EOS included, and `closed` tells where this
-    overruled the model. `grammar` is Lark text or a Path, or a list with one of them for each prompt.
+    overruled the model. `grammar` is any constraint, or a list with one for each prompt.
     """
 
     _checks_beams = True
@@ -37,14 +37,15 @@ class GrammarLogitsProcessor(LogitsProcessor):
 
     def __init__(
         self,
-        grammar: GrammarSource | Sequence[GrammarSource],
+        grammar: ConstraintSource | Sequence[ConstraintSource],
         tokenizer: Tokenizer,
         max_new_tokens: int | None = None,
         *,
         start: str = "start",
         eos_token_id: int | Iterable[int] | None = None,
     ) -> None:
-        self._follow(compile_grammars(grammar, vocabulary_of(tokenizer, eos_token_id), start), max_new_tokens)
+        vocabulary = vocabulary_of(tokenizer, eos_token_id)
+        self._follow([constraint.guide(vocabulary) for constraint in constraints_of(grammar, start)], max_new_tokens)
 
     @classmethod
     def following(cls, guides: Sequence[AnyGuide], max_new_tokens: int | None) -> Self:

@@ -18,6 +18,7 @@ _SAMPLED_TOKENS = 64
 class _Reading(NamedTuple):
     fingerprint: tuple
     pieces: list[bytes]
+    special: dict[str, int]
     by_eos: dict[tuple[int, ...], Vocabulary]
 
 
@@ -37,7 +38,7 @@ def vocabulary_of(tokenizer: Tokenizer, eos_token_id: int | Iterable[int] | None
         except Exception as error:  # each kind of tokenizer fails in its own way
             raise ModelError(f"cannot tell the bytes of this tokenizer's tokens: {one_line(error)}") from error
         if eos not in reading.by_eos:
-            reading.by_eos[eos] = Vocabulary(reading.pieces, eos)
+            reading.by_eos[eos] = Vocabulary(reading.pieces, eos, reading.special)
         return reading.by_eos[eos]
 
 
@@ -52,5 +53,6 @@ def _current_reading(tokenizer: Tokenizer) -> _Reading:
     decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
     fingerprint = (size, special, sample, decode(tokenizer, sample), repr(decoder))
     if tokenizer not in _readings or _readings[tokenizer].fingerprint != fingerprint:
-        _readings[tokenizer] = _Reading(fingerprint, read_pieces(tokenizer, special, added), {})
+        names = {tokenizer.convert_ids_to_tokens(token): token for token in special - {None}}
+        _readings[tokenizer] = _Reading(fingerprint, read_pieces(tokenizer, special, added), names, {})
     return _readings[tokenizer]

@@ -8,7 +8,7 @@ from common.workloads import BATCH, DRAWS, RECORD, SINGLE, WARM_UP, Call, plan
 from support import GPT2, parses, walk
 from transformers import AutoTokenizer
 
-from exprgen.constraints.sources import compile_grammars
+from exprgen.constraints.sources import compile_grammar
 
 
 @pytest.mark.parametrize("scenario", structured.SCENARIOS.values(), ids=structured.SCENARIOS)
@@ -17,7 +17,7 @@ def test_both_spellings_give_the_same_language(scenario, vocabulary):
     pieces = [*map(chr, range(1, 128)), "é", "語", "<eos>"]
     info = xgrammar.TokenizerInfo(pieces, stop_token_ids=len(pieces) - 1)
     compiled = xgrammar.GrammarCompiler(info).compile_grammar(scenario.gbnf)
-    (automaton,) = compile_grammars(scenario.lark, vocabulary, "start")
+    automaton = compile_grammar(scenario.lark, vocabulary)
     parser, rng = lark.Lark(scenario.lark), random.Random(0)
     for _ in range(20):
         matcher = xgrammar.GrammarMatcher(compiled)

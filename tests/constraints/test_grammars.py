@@ -15,18 +15,18 @@ import pytest
 from support import EOS, PARENS, parses, walk
 
 from exprgen.constraints import lark_expansion as expansion
+from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.constraints.lark_parser import build_parser
-from exprgen.constraints.sources import compile_grammar, load_grammar
-from exprgen.engine import language, lexer
-from exprgen.engine.checking import find_fault
-from exprgen.engine.language import Language
-from exprgen.engine.vocabulary import Vocabulary
+from exprgen.constraints.sources import compile_grammar
+from exprgen.engine.checking import Checker
+from exprgen.engine.lalr import language, scanners
+from exprgen.engine.lalr.language import Language
+from exprgen.engine.vocabulary import BYTES
 from exprgen.errors import GrammarError
 
 LARK, OUTLINES = (Path(find_spec(name).origin).parent / "grammars" for name in ("lark", "outlines"))
 SYNCODE = Path(os.environ.get("SYNCODE_GRAMMARS", "unset"))
 JSON = '{"a": [1, -2.5e3, "é ∛"], "b": {"c": null}}'
-BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), b""], [256])
 REAL = {
     LARK / "lark.lark": 'start: a+ "x"i | /[0-9]/ -> n\n// note\n%import common.WS\n',
     OUTLINES / "json.lark": JSON,
@@ -38,6 +38,14 @@ REAL = {
     SYNCODE / "go.lark": 'package main\nimport "fmt"\nfunc main() {\n\tx := 0x1f + 2.5\n\tfmt.Println(x)\n}\n',
     SYNCODE / "prover9.lark": "Predicates:\nP(x) ::: a\nPremises:\n∀x (P(x) → Q(x)) ::: b\nConclusion:\n¬Q(y) ::: c\n",
 }
+
+
+def load_grammar(source):
+    return (
+        read_grammar(source.read_text("utf-8"), source_path=str(source))
+        if isinstance(source, Path)
+        else read_grammar(source)
+    )
 
 
 def passes(automaton, tokens):
@@ -154,7 +162,7 @@ def test_refusals_name_the_cause(grammar, cause, vocabulary):
 def test_a_pattern_is_refused_exactly_when_larks_lexer_fails_on_it(grammar, text, remedy):
     parser = lark.Lark(grammar, parser="lalr")
     if remedy is None:
-        assert parses(parser, text) and find_fault(Language(load_grammar(grammar)), text) is None
+        assert parses(parser, text) and Checker(load_grammar(grammar)).fault(text) is None
         return
     with pytest.raises(re.error):
         parser.parse(text)
@@ -181,8 +189,8 @@ def test_the_expansion_is_foreseen_as_lark_makes_it(grammar, monkeypatch):
 
 def test_the_remedy_for_many_optional_parts_works():
     parts = "".join(f'\nk{index}: ["k{index},"]' for index in range(40))
-    checked = Language(load_grammar('start: "{" ' + " ".join(f"k{index}" for index in range(40)) + ' "}"' + parts))
-    assert find_fault(checked, "{k3,k27,}") is None and find_fault(checked, "{k27,k3,}")
+    checked = Checker(load_grammar('start: "{" ' + " ".join(f"k{index}" for index in range(40)) + ' "}"' + parts))
+    assert checked.fault("{k3,k27,}") is None and checked.fault("{k27,k3,}")
 
 
 @pytest.mark.parametrize(
@@ -248,7 +256,7 @@ def test_a_grammar_can_be_pickled_and_copied():
 
 
 def test_size_limits(monkeypatch):
-    monkeypatch.setattr(lexer, "MAX_LEXER_STATES", 200)
+    monkeypatch.setattr(scanners, "MAX_LEXER_STATES", 200)
     with pytest.raises(GrammarError, match="terminal WIDE"):
         Language(load_grammar('start: "x" WIDE\nWIDE: /[ab]*a[ab]{12}/'))
     with pytest.raises(GrammarError, match=r"terminal /\[ab\]\*a"):
@@ -270,9 +278,9 @@ def test_work_for_a_token_does_not_grow_with_depth(grammar, vocabulary):
 
 
 def test_a_fault_says_where_and_what_was_expected():
-    checked = Language(load_grammar(PARENS + '\n%ignore "\\n"'))
-    assert find_fault(checked, "((\nx(") == "line 2, column 2: unexpected '('; expected ')'"
-    assert find_fault(checked, "(") == "line 1, column 2: the text ends too early; expected '(', 'x'"
-    assert find_fault(checked, "x)") == "line 1, column 2: unexpected ')'; expected the end"
-    unnamed = Language(load_grammar('start: /[0-9]+/i | "a".."f" | "=>"'))
-    assert find_fault(unnamed, "?") == "line 1, column 1: unexpected '?'; expected '=>', /[0-9]+/i, /[a-f]/"
+    checked = Checker(load_grammar(PARENS + '\n%ignore "\\n"'))
+    assert checked.fault("((\nx(") == "line 2, column 2: unexpected '('; expected ')'"
+    assert checked.fault("(") == "line 1, column 2: the text ends too early; expected '(', 'x'"
+    assert checked.fault("x)") == "line 1, column 2: unexpected ')'; expected the end"
+    unnamed = Checker(load_grammar('start: /[0-9]+/i | "a".."f" | "=>"'))
+    assert unnamed.fault("?") == "line 1, column 1: unexpected '?'; expected '=>', /[0-9]+/i, /[a-f]/"

@@ -9,10 +9,10 @@ from support import parses, reachable, sequences
 
 from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.engine import automaton as automaton_module
-from exprgen.engine import grammar_parser
 from exprgen.engine.automaton import Automaton
-from exprgen.engine.checking import find_fault
-from exprgen.engine.language import Language
+from exprgen.engine.checking import Checker
+from exprgen.engine.lalr import grammar_parser
+from exprgen.engine.lalr.language import Language
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import ExprgenError, GrammarError
 
@@ -70,7 +70,8 @@ def test_sentences_and_dead_ends_are_larks(seed):
         except GrammarError as error:
             assert "empty" in str(error) and not valid, text
             continue
-        assert {each for each in texts if find_fault(language, each) is None} == valid, text
+        checker = Checker(language.grammar)
+        assert {each for each in texts if checker.fault(each) is None} == valid, text
         for prefix in texts[:21]:
             cost = cost_after(language, prefix)
             assert all(cost <= len(each[len(prefix) :].encode()) for each in valid if each.startswith(prefix)), text

@@ -4,7 +4,7 @@ from support import PARENS
 
 from exprgen.constraints.lark_grammar import read_grammar
 from exprgen.constraints.sources import compile_grammar
-from exprgen.engine.language import Language
+from exprgen.engine.lalr.language import Language
 
 
 def configs_after(language, text):

@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from exprgen.engine.grammar import END, IGNORED
-from exprgen.engine.language import Language
-from exprgen.engine.lexeme_costs import Costs
+from exprgen.engine.lalr.grammar import END, IGNORED
+from exprgen.engine.lalr.language import Config, Language
+from exprgen.engine.lalr.lexeme_costs import Costs
+from exprgen.engine.lalr.stacks import Stack
+from exprgen.engine.lalr.table_parser import TableParser
+from exprgen.engine.lexer import LexerState
 from exprgen.engine.parser import DEAD_END
-from exprgen.engine.splitter import WHOLE, Splitter, Suffixes
-from exprgen.engine.stacks import Stack
+from exprgen.engine.vocabulary import WHOLE, Suffixes, Vocabulary
 
 MemoryT = TypeVar("MemoryT", bound=Hashable)
 
@@ -46,23 +48,24 @@ class _Point(NamedTuple):
 
     stack: ConditionedStack
     rest: Suffixes  # what may be left of the token that is being written
-    lexer_state: int
+    lexer_state: LexerState
     terminal: int  # what the present lexeme is to end as
 
 
 _Onward = list[tuple[_Point, int]]  # the next points, each with the tokens that it takes to get there
 
 
-class ConditionedParser(Generic[MemoryT]):
-    """A `CostedParser` whose stacks hold the condition's memory beside the grammar's stack."""
+class ConditionedParser(TableParser[ConditionedStack[MemoryT]]):
+    """Its stacks hold the condition's memory beside the grammar's stack."""
 
-    def __init__(self, language: Language, splitter: Splitter, condition: Condition[MemoryT]) -> None:
-        self._language, self._splitter, self._condition = language, splitter, condition
+    def __init__(self, language: Language, vocabulary: Vocabulary, condition: Condition[MemoryT]) -> None:
+        super().__init__(language, vocabulary)
+        self._condition = condition
         self._names = {index: terminal.name for index, terminal in enumerate(language.grammar.terminals)}
         self._names[END] = "$END"
         self._stacks: dict[tuple[Stack, MemoryT], ConditionedStack[MemoryT]] = {}
         self._fed: dict[tuple[ConditionedStack, int], ConditionedStack[MemoryT] | None] = {}
-        self._terminals: dict[tuple[Stack, int], Costs] = {}
+        self._terminals: dict[tuple[Stack, LexerState], Costs] = {}
         self._tokens_from: dict[_Point, float] = {}
         self.bottom = self._intern(language.stacks.bottom, condition.start)
 
@@ -71,14 +74,19 @@ class ConditionedParser(Generic[MemoryT]):
             self._fed[stack, terminal] = self._feed(stack, terminal, self._condition.step)
         return self._fed[stack, terminal]
 
-    def byte_bound(self, stack: ConditionedStack[MemoryT], lexer_state: int) -> float:
+    def grammar_stack(self, stack: ConditionedStack[MemoryT]) -> Stack:
+        return stack.stack
+
+    def byte_bound(self, config: Config[ConditionedStack[MemoryT]]) -> float:
+        stack, lexer_state = config
         for terminal, cost in self._candidates(stack, lexer_state).items():
             if fed := self.feed(stack, terminal):
                 return cost + self._condition.surplus(fed.memory)
         return DEAD_END
 
-    def token_cost(self, stack: ConditionedStack[MemoryT], lexer_state: int) -> float:
+    def token_cost(self, config: Config[ConditionedStack[MemoryT]]) -> float:
         """The fewest tokens in which the present lexeme and then a short ending can be written."""
+        stack, lexer_state = config
         terminals = [terminal for terminal in self._candidates(stack, lexer_state) if self.feed(stack, terminal)]
         points, known = [_Point(stack, WHOLE, lexer_state, terminal) for terminal in terminals], self._tokens_from
         # Depth first, without recursion: an ending can be hundreds of tokens long. A point is on the list twice,
@@ -99,18 +107,16 @@ class ConditionedParser(Generic[MemoryT]):
 
     @property
     def cached_entries(self) -> int:
-        return len(self._fed) + len(self._tokens_from) + len(self._language.stacks)
-
-    @property
-    def cached_bytes(self) -> int:
-        return self._language.in_bytes.cached_bytes
+        return len(self._fed) + len(self._tokens_from) + super().cached_entries
 
     def clear(self) -> None:
-        language = self._language
-        for table in (self._stacks, self._fed, self._terminals, self._tokens_from, language.stacks, language.in_bytes):
+        super().clear()
+        for table in (self._stacks, self._fed, self._terminals, self._tokens_from):
             table.clear()
 
-    def _onward(self, stack: ConditionedStack[MemoryT], rest: Suffixes, lexer_state: int, terminal: int) -> _Onward:
+    def _onward(
+        self, stack: ConditionedStack[MemoryT], rest: Suffixes, lexer_state: LexerState, terminal: int
+    ) -> _Onward:
         """Either the token ends within the present lexeme, or the lexeme ends and the ending's next one begins."""
         lexer, split, in_ending = (
             self._language.lexer,
@@ -125,7 +131,7 @@ class ConditionedParser(Generic[MemoryT]):
         ]
         ends = [(restriction, after, price) for ended, restriction, after in split.crossings if ended == terminal]
         if rest == WHOLE:
-            ends += [(restriction, WHOLE, 0) for ended, restriction in lexer.emits[lexer_state] if ended == terminal]
+            ends += [(restriction, WHOLE, 0) for ended, restriction in lexer_state.emits if ended == terminal]
         # The lexeme that the model has begun need not be part of a short ending.
         if ends and (fed := self._feed(stack, terminal, in_ending) or self.feed(stack, terminal)):
             for restriction, after, cost in ends:
@@ -137,7 +143,7 @@ class ConditionedParser(Generic[MemoryT]):
                 ]
         return onward
 
-    def _candidates(self, stack: ConditionedStack[MemoryT], lexer_state: int) -> Costs:
+    def _candidates(self, stack: ConditionedStack[MemoryT], lexer_state: LexerState) -> Costs:
         """The terminals that the present lexeme can become under the grammar alone, with the bytes to finish."""
         key = (stack.stack, lexer_state)
         if key not in self._terminals:

@@ -15,10 +15,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
 
-from exprgen.engine.grammar import Grammar, Reduce
-from exprgen.engine.lexeme_costs import Costs, LexemeCosts, Moves
-from exprgen.engine.lexer import Lexer
-from exprgen.engine.splitter import WHOLE, Suffixes
+from exprgen.engine.lalr.grammar import Grammar, Reduce
+from exprgen.engine.lalr.lexeme_costs import Costs, LexemeCosts, Moves
+from exprgen.engine.lalr.scanners import Lexer
+from exprgen.engine.vocabulary import WHOLE, Suffixes
 
 
 class TooLargeError(Exception):

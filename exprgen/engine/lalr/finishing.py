@@ -10,11 +10,12 @@ from functools import cache
 
 import numpy as np
 
-from exprgen.engine.grammar import IGNORED
-from exprgen.engine.lexeme_costs import Costs
+from exprgen.engine.lalr.grammar import IGNORED
+from exprgen.engine.lalr.lexeme_costs import Costs
+from exprgen.engine.lalr.stacks import Stack
+from exprgen.engine.lalr.summaries import Reduction, Summaries
+from exprgen.engine.lexer import LexerState
 from exprgen.engine.parser import DEAD_END
-from exprgen.engine.stacks import Stack
-from exprgen.engine.summaries import Reduction, Summaries
 
 
 class _Layout:
@@ -37,7 +38,7 @@ class _Layout:
         self.dead_slot = len(self.slots)
         # The ways on from all the staying reductions, end to end, and where each one's begin.
         self._targets = np.array([self.slot_of(each) for onward in staying.values() for each in onward], dtype=int)
-        self._weights = np.array([cost for onward in staying.values() for cost in onward.values()], dtype=np.float32)
+        self._weights = np.array([cost for onward in staying.values() for cost in onward.values()], dtype=float)
         self._firsts = np.cumsum([0, *map(len, staying.values())])[:-1]
 
     def slot_of(self, reduction: Reduction | None) -> int:
@@ -45,7 +46,7 @@ class _Layout:
 
     def solve(self, popping_costs: np.ndarray) -> np.ndarray:
         """All the costs, by Bellman-Ford: a staying reduction costs the least of its ways on."""
-        costs = np.full(self.dead_slot + 1, DEAD_END, dtype=np.float32)
+        costs = np.full(self.dead_slot + 1, DEAD_END, dtype=float)
         costs[: len(popping_costs)] = popping_costs
         staying = costs[len(popping_costs) : self.dead_slot]
         while len(staying):
@@ -65,7 +66,7 @@ class Profile:
         default_factory=dict
     )  # by the state pushed, with the added offset
     by_lexeme: Costs = field(default_factory=dict)
-    by_lexer_state: Costs = field(default_factory=dict)
+    by_lexer_state: dict[LexerState, float] = field(default_factory=dict)
 
 
 class Finishing:
@@ -81,7 +82,7 @@ class Finishing:
         self._of_stack: dict[Stack, tuple[Profile, float]] = {}
         self.cached_bytes = 0
 
-    def cost(self, stack: Stack, lexer_state: int) -> float:
+    def cost(self, stack: Stack, lexer_state: LexerState) -> float:
         """Of the cheapest ending, or DEAD_END."""
         profile, offset = self._of_stack.get(stack) or self.profile(stack)
         cost = profile.by_lexer_state.get(lexer_state)
@@ -90,7 +91,7 @@ class Finishing:
             self.cached_bytes += 100
         return offset + cost
 
-    def by_terminal(self, stack: Stack, lexer_state: int) -> Costs:
+    def by_terminal(self, stack: Stack, lexer_state: LexerState) -> Costs:
         """The cost for each terminal that the present lexeme can turn out to be, dead ends left out."""
         profile, offset = self.profile(stack)
         costs: Costs = {}
@@ -109,7 +110,7 @@ class Finishing:
             below = below.below
         for level in reversed(unknown):
             if level.below is None:  # only acceptance pops the bottom, and after it nothing is left to pay
-                free = np.zeros(len(self._layout(level.state).popping), np.float32)
+                free = np.zeros(len(self._layout(level.state).popping), float)
                 self._of_stack[level] = self._intern(level.state, free)
                 continue
             lower, offset = self._of_stack[level.below]

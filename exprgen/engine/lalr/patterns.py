@@ -6,11 +6,19 @@ A thread is a place in a pattern that the text so far may have reached: the numb
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from re import _parser as sre  # Lark measures its terminals with the same module
+from re import _parser as sre
 from typing import Any, NamedTuple
 
-from exprgen.engine.alphabet import CODE_POINTS, Alphabet, Ranges, matched_by
-from exprgen.engine.grammar import Terminal
+from exprgen.engine.alphabet import Alphabet
+from exprgen.engine.characters import (
+    EVERY_CHARACTER,
+    Ranges,
+    UnsupportedError,
+    characters_of,
+    matched_by,
+    one_character,
+)
+from exprgen.engine.lalr.grammar import Terminal
 from exprgen.errors import GrammarError
 
 MAX_PATTERN_NODES = 100_000
@@ -24,15 +32,6 @@ _BEHIND = 4  # set, whether the last character must be in it, next node
 _ENTER = 5  # loop, next node: begins a round of a loop whose body may match nothing
 _LEAVE = 6  # loop, the node for another round, the node after the loop
 
-_CATEGORIES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "SPACE": r"\s", "NOT_SPACE": r"\S", "WORD": r"\w", "NOT_WORD": r"\W"}
-_UNSUPPORTED = {
-    "GROUPREF": "a backreference",
-    "GROUPREF_EXISTS": "a conditional group",
-    "ATOMIC_GROUP": "an atomic group",
-    "POSSESSIVE_REPEAT": "a possessive quantifier",
-}
-_ANYTHING: Ranges = ((0, CODE_POINTS),)
-
 
 class Closure(NamedTuple):
     """What some threads can do next, once all their empty moves are made.
@@ -44,10 +43,6 @@ class Closure(NamedTuple):
     matches: list[tuple[int, int, int]]  # terminal, mask, how many of the steps are tried before it
 
 
-class _UnsupportedError(Exception):
-    pass
-
-
 class Patterns:
     def __init__(self, terminals: Sequence[Terminal]) -> None:
         self._nodes: list[tuple] = []
@@ -57,7 +52,7 @@ class Patterns:
             try:
                 parsed = _parse(terminal.regex)
                 self.entries.append(self._sequence(parsed, parsed.state.flags, self._add(_MATCH, index)))
-            except _UnsupportedError as feature:
+            except UnsupportedError as feature:
                 raise GrammarError(f"terminal {terminal.label} uses {feature}, which exprgen cannot honour") from None
         self.alphabet = Alphabet(list(self._sets))
         behind = [self.alphabet.masks[node[1]] for node in self._nodes if node[0] == _BEHIND]
@@ -109,7 +104,7 @@ class Patterns:
 
     def _add(self, *node: int) -> int:
         if len(self._nodes) >= MAX_PATTERN_NODES:
-            raise _UnsupportedError(f"more than {MAX_PATTERN_NODES:,} pattern nodes")
+            raise UnsupportedError(f"more than {MAX_PATTERN_NODES:,} pattern nodes")
         self._nodes.append(node)
         return len(self._nodes) - 1
 
@@ -130,12 +125,14 @@ class Patterns:
             return self._repeat(*argument, operation is sre.MAX_REPEAT, flags, then)  # type: ignore[call-arg]
         if operation in (sre.ASSERT, sre.ASSERT_NOT):
             kind = _AHEAD if argument[0] > 0 else _BEHIND
-            return self._test(kind, _one_character(argument[1], flags), operation is sre.ASSERT, then)
+            if (ranges := one_character(argument[1], flags)) is None:
+                raise UnsupportedError("a lookahead or lookbehind that is not one character")
+            return self._test(kind, ranges, operation is sre.ASSERT, then)
         if operation is sre.AT:
             return self._anchor(argument, flags, then)
         if operation is sre.FAILURE:
             return self._add(_CHOICE)
-        return self._test(_CHARACTER, _characters(operation, argument, flags), then)
+        return self._test(_CHARACTER, characters_of(operation, argument, flags), then)
 
     def _repeat(self, least: int, most: int, body: sre.SubPattern, greedy: bool, flags: int, then: int) -> int:
         endless, may_be_empty = most is sre.MAXREPEAT, body.getwidth()[0] == 0
@@ -160,42 +157,9 @@ class Patterns:
             return self._add(_CHOICE, *sides)
         by_line = flags & re.MULTILINE and anchor in (sre.AT_BEGINNING, sre.AT_END)
         if anchor is sre.AT_END and not by_line:
-            raise _UnsupportedError(r"$ (it looks two characters ahead; write \Z or (?m:$))")
+            raise UnsupportedError(r"$ (it looks two characters ahead; write \Z or (?m:$))")
         kind = _BEHIND if anchor in (sre.AT_BEGINNING, sre.AT_BEGINNING_STRING) else _AHEAD
-        return self._test(kind, matched_by(".", 0) if by_line else _ANYTHING, False, then)
+        return self._test(kind, matched_by(".", 0) if by_line else EVERY_CHARACTER, False, then)
 
 
 _parse = lru_cache(maxsize=1024)(sre.parse)
-
-
-def _one_character(items: sre.SubPattern, flags: int) -> Ranges:
-    if items.getwidth() != (1, 1) or len(items) != 1:
-        raise _UnsupportedError("a lookahead or lookbehind that is not one character")
-    operation, argument = items[0]
-    if operation is sre.SUBPATTERN:
-        return _one_character(argument[3], (flags | argument[1]) & ~argument[2])
-    if operation is sre.BRANCH:
-        return tuple(span for option in argument[1] for span in _one_character(option, flags))
-    return _characters(operation, argument, flags)
-
-
-def _characters(operation: int, argument: Any, flags: int) -> Ranges:
-    if operation is sre.LITERAL and not flags & re.IGNORECASE:
-        return ((argument, argument + 1),)
-    if operation is sre.ANY:
-        return matched_by(".", flags & re.DOTALL)
-    if operation is sre.LITERAL:
-        argument = [(sre.LITERAL, argument)]
-    elif operation is sre.NOT_LITERAL:
-        argument = [(sre.NEGATE, None), (sre.LITERAL, argument)]
-    elif operation is not sre.IN:
-        raise _UnsupportedError(_UNSUPPORTED.get(str(operation), str(operation).lower()))
-    members = ""
-    for kind, value in argument:
-        if kind is sre.CATEGORY:
-            members += _CATEGORIES[str(value).removeprefix("CATEGORY_")]
-        elif kind is sre.NEGATE:
-            members += "^"
-        else:
-            members += "-".join(f"\\U{point:08x}" for point in (value if kind is sre.RANGE else [value]))
-    return matched_by(f"[{members}]", flags & (re.IGNORECASE | re.ASCII))

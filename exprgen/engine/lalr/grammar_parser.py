@@ -2,12 +2,15 @@
 
 from functools import cached_property
 
-from exprgen.engine.finishing import Finishing
-from exprgen.engine.language import UNSPELLABLE, Language
+from exprgen.engine.lalr.finishing import Finishing
+from exprgen.engine.lalr.language import Config, Language
+from exprgen.engine.lalr.stacks import Stack
+from exprgen.engine.lalr.summaries import Summaries, TooLargeError
+from exprgen.engine.lalr.table_parser import TableParser
+from exprgen.engine.lexer import UNSPELLABLE, LexerState
 from exprgen.engine.parser import DEAD_END
-from exprgen.engine.splitter import WHOLE, Lexeme, Splitter, Suffixes
-from exprgen.engine.stacks import Stack
-from exprgen.engine.summaries import Summaries, TooLargeError
+from exprgen.engine.splitter import Lexeme, Splitter
+from exprgen.engine.vocabulary import WHOLE, Suffixes, Vocabulary
 
 # Tokens are counted exactly for a grammar within all three of these. Past them, each byte counts as a token.
 MAX_EXACT_BYTE_EDGES = 20_000
@@ -17,30 +20,33 @@ MAX_EXACT_TOKEN_VISITS = 10_000_000
 _VISITS_A_SPLIT = 1000  # its fixed cost, as a number of tokens
 
 
-class GrammarParser:
-    """A `CostedParser`."""
+class GrammarParser(TableParser[Stack]):
+    def __init__(self, language: Language, vocabulary: Vocabulary) -> None:
+        super().__init__(language, vocabulary)
+        self.bottom = language.stacks.bottom
+        self._finishings: list[Finishing] = []  # the one in tokens, once it is built
 
-    def __init__(self, language: Language, splitter: Splitter) -> None:
-        self._language, self._splitter = language, splitter
-        self._finishings = [language.in_bytes]
-        self.bottom, self.feed, self.byte_bound = language.stacks.bottom, language.stacks.feed, language.in_bytes.cost
+    def feed(self, stack: Stack, terminal: int) -> Stack | None:
+        return self._language.stacks.feed(stack, terminal)
 
-    def token_cost(self, stack: Stack, lexer_state: int) -> float:
+    def grammar_stack(self, stack: Stack) -> Stack:
+        return stack
+
+    def byte_bound(self, config: Config[Stack]) -> float:
+        return self._language.in_bytes.cost(*config)
+
+    def token_cost(self, config: Config[Stack]) -> float:
         if self._in_tokens is not None:
-            return self._in_tokens.cost(stack, lexer_state)
-        bound = self.byte_bound(stack, lexer_state)
-        return bound if bound < UNSPELLABLE or self._language.spells_every_byte else DEAD_END
-
-    @property
-    def cached_entries(self) -> int:
-        return len(self._language.stacks)
+            return self._in_tokens.cost(*config)
+        bound = self.byte_bound(config)
+        return bound if bound < UNSPELLABLE else DEAD_END
 
     @property
     def cached_bytes(self) -> int:
-        return sum(finishing.cached_bytes for finishing in self._finishings)
+        return super().cached_bytes + sum(finishing.cached_bytes for finishing in self._finishings)
 
     def clear(self) -> None:
-        self._language.stacks.clear()
+        super().clear()
         for finishing in self._finishings:
             finishing.clear()
 
@@ -65,10 +71,10 @@ class _TokenMoves:
 
     def __init__(self, splitter: Splitter) -> None:
         self._splitter = splitter
-        self._visited: set[tuple[Suffixes, int]] = set()
+        self._visited: set[tuple[Suffixes, LexerState]] = set()
         self.visits_left: int | None = MAX_EXACT_TOKEN_VISITS
 
-    def __call__(self, rest: Suffixes, lexer_state: int) -> tuple[list[tuple[int, float]], list[Lexeme]]:
+    def __call__(self, rest: Suffixes, lexer_state: LexerState) -> tuple[list[tuple[LexerState, float]], list[Lexeme]]:
         groups, crossings = self._splitter.split(rest, lexer_state)
         if self.visits_left is not None and (rest, lexer_state) not in self._visited:
             self._visited.add((rest, lexer_state))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from exprgen.engine.grammar import IGNORED, Grammar, Reduce
-from exprgen.engine.lexer import Lexer
+from exprgen.engine.lalr.grammar import IGNORED, Grammar, Reduce
+from exprgen.engine.lalr.scanners import Lexer
 
 _MAX_EMPTY_REDUCTIONS = 10_000
 
@@ -16,7 +16,7 @@ class Stack:
 
 
 class Stacks:
-    """A `Parser`. Stacks compare by identity, in constant time. Until `clear`, equal ones are the same object."""
+    """A `Feeder`. Stacks compare by identity, in constant time. Until `clear`, equal ones are the same object."""
 
     def __init__(self, grammar: Grammar, lexer: Lexer) -> None:
         self._grammar, self._scanner_of = grammar, lexer.scanner_of

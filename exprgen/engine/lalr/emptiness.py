@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from exprgen.engine.grammar import END, IGNORED, Grammar, Terminal
-from exprgen.engine.lexer import DEAD, Lexer
-from exprgen.engine.stacks import Stack, Stacks
+from exprgen.engine.lalr.grammar import END, IGNORED, Grammar, Terminal
+from exprgen.engine.lalr.scanners import Lexer
+from exprgen.engine.lalr.stacks import Stack, Stacks
+from exprgen.engine.lexer import LexerState
 
 
 @dataclass
@@ -30,7 +31,7 @@ def why_empty(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> str | None:
     if not faults:
         return None
     _, place, terminal = min(faults, key=lambda fault: fault[0])  # a place with no way on at all comes first
-    afresh = _lexemes(lexer, lexer.start(place.stack.scanner, lexer.first_restriction))
+    afresh = _lexemes(lexer.start(place.stack.scanner, lexer.first_restriction))
     if place.greedy is None or terminal not in dict(afresh):
         return f"terminal {grammar.terminals[terminal]} never wins in Lark's lexer; check its pattern and priority"
     return (
@@ -40,7 +41,7 @@ def why_empty(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> str | None:
 
 
 def _places(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> list[_Place]:
-    lexemes_from = cache(lambda state: sorted(set(_lexemes(lexer, state))))
+    lexemes_from = cache(lambda state: sorted(set(_lexemes(state))))
     places: dict[int, _Place] = {}
     seen = set()
     pending: list[tuple[Stack, int, Terminal | None]] = [(stacks.bottom, lexer.first_restriction, None)]
@@ -57,10 +58,10 @@ def _places(grammar: Grammar, lexer: Lexer, stacks: Stacks) -> list[_Place]:
     return list(places.values())
 
 
-def _lexemes(lexer: Lexer, start: int) -> Iterator[tuple[int, int]]:
+def _lexemes(start: LexerState) -> Iterator[tuple[int, int]]:
     """Each terminal that can be read from this state of the lexer, with its restriction."""
-    seen, pending = {DEAD, start}, [start]
+    seen, pending = {start}, [start]
     for state in pending:
-        yield from lexer.emits[state]
-        pending += (following := set(lexer.row(state)) - seen)
+        yield from state.emits
+        pending += (following := {target for _, target in state.edges} - seen)
         seen |= following

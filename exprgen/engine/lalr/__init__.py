@@ -1,0 +1,1 @@
+"""The parser that agrees exactly with Lark's LALR parser and contextual lexer."""

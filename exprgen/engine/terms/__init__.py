@@ -1,0 +1,1 @@
+"""Regular sets of texts, whose derivatives are the states of the lexer."""
