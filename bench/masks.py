@@ -19,7 +19,7 @@ from common.report import peak_memory, prepare_output, print_table, save_results
 
 import exprgen
 from exprgen.cli.running import Parser, run_command
-from exprgen.constraints.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_grammar import read_grammar
 from exprgen.engine.automaton import MAX_CACHED_BYTES, MAX_CACHED_ENTRIES, Automaton
 from exprgen.errors import one_line
 from exprgen.generator import Generator

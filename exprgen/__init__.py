@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from exprgen.constraints.free_text import text as text
-    from exprgen.constraints.grammars import cfg as cfg
-    from exprgen.constraints.grammars import gbnf as gbnf
+    from exprgen.constraints.grammars.sources import cfg as cfg
+    from exprgen.constraints.grammars.sources import gbnf as gbnf
     from exprgen.constraints.regular import choice as choice
     from exprgen.constraints.regular import regex as regex
     from exprgen.constraints.schemas.sources import json_schema as json_schema
@@ -39,10 +39,10 @@ _HOMES = {
     "Sample": "tasks.samples",
     "ShortfallWarning": "errors",
     "Task": "tasks.task",
-    "cfg": "constraints.grammars",
+    "cfg": "constraints.grammars.sources",
     "choice": "constraints.regular",
     "fit": "regression.fitting",
-    "gbnf": "constraints.grammars",
+    "gbnf": "constraints.grammars.sources",
     "generate": "integrations.generate",
     "json_schema": "constraints.schemas.sources",
     "load": "generator",

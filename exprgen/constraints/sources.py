@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from exprgen.constraints.constraint import AnyConstraint
-from exprgen.constraints.grammars import cfg
+from exprgen.constraints.grammars.sources import cfg
 from exprgen.constraints.schemas.sources import is_class, json_schema
 from exprgen.engine.guide import TextGuide
 from exprgen.engine.vocabulary import Vocabulary

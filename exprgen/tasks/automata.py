@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from exprgen.constraints.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_grammar import read_grammar
 from exprgen.engine.automaton import Automaton
 from exprgen.engine.vocabulary import Vocabulary
 from exprgen.tasks.envelopes import Format

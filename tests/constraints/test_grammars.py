@@ -14,9 +14,9 @@ import lark
 import pytest
 from support import EOS, PARENS, parses, walk
 
-from exprgen.constraints import lark_expansion as expansion
-from exprgen.constraints.lark_grammar import read_grammar
-from exprgen.constraints.lark_parser import build_parser
+from exprgen.constraints.grammars import lark_expansion as expansion
+from exprgen.constraints.grammars.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_parser import build_parser
 from exprgen.constraints.sources import compile_grammar
 from exprgen.engine.checking import Checker
 from exprgen.engine.lalr import language, scanners

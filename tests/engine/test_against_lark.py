@@ -7,7 +7,7 @@ import lark
 import pytest
 from support import parses, reachable, sequences
 
-from exprgen.constraints.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_grammar import read_grammar
 from exprgen.engine import automaton as automaton_module
 from exprgen.engine.automaton import Automaton
 from exprgen.engine.checking import Checker

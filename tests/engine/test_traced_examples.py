@@ -2,7 +2,7 @@
 
 from support import PARENS
 
-from exprgen.constraints.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_grammar import read_grammar
 from exprgen.constraints.sources import compile_grammar
 from exprgen.engine.lalr.language import Language
 

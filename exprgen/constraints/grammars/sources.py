@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from exprgen.constraints.constraint import Constraint
-from exprgen.constraints.lark_grammar import read_grammar
-from exprgen.constraints.lark_parser import read_grammar_file
+from exprgen.constraints.grammars.lark_grammar import read_grammar
+from exprgen.constraints.grammars.lark_parser import read_grammar_file
 from exprgen.errors import GrammarError
 
 GrammarSource = str | PathLike[str]

@@ -6,7 +6,7 @@ from lark import Lark
 from lark.lexer import TerminalDef
 from lark.parsers.lalr_analysis import Shift
 
-from exprgen.constraints.lark_parser import build_parser, label
+from exprgen.constraints.grammars.lark_parser import build_parser, label
 from exprgen.engine.lalr.grammar import END, Grammar, Reduce, Terminal
 from exprgen.errors import GrammarError
 

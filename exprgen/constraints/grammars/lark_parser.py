@@ -7,8 +7,8 @@ from lark import Lark, UnexpectedInput
 from lark.lexer import TerminalDef
 from lark.load_grammar import load_grammar
 
-from exprgen.constraints.lark_expansion import check_expansion
-from exprgen.constraints.lark_table import TableBuilder
+from exprgen.constraints.grammars.lark_expansion import check_expansion
+from exprgen.constraints.grammars.lark_table import TableBuilder
 from exprgen.errors import GrammarError, one_line
 
 MAX_GRAMMAR_LENGTH = 200_000
