@@ -10,6 +10,11 @@ from exprgen.engine.terms.lexicon import Exits, Lexicon, Reach
 from exprgen.engine.vocabulary import Suffixes, Vocabulary
 
 _LOOSE_UP_TO = 200
+_DEEPEST = 50  # rules within each other on Python's stack; one token of 128 bytes can enter thousands
+
+
+class _TooDeepError(Exception):
+    """Holds the arguments of the call that was put off."""
 
 
 class Reaches:
@@ -21,6 +26,18 @@ class Reaches:
         return len(self._known)
 
     def of(self, symbols: Symbols, first_rest: Suffixes, taken: Taken) -> Reach:
+        """A rule that lies too deep is put off and worked out from here. The next try then finds it known."""
+        put_off: list[tuple] = []
+        while True:
+            try:
+                if not put_off:
+                    return self._of_symbols(symbols, first_rest, taken, 0)
+                self._of_rule(*put_off[-1])
+                put_off.pop()
+            except _TooDeepError as call:
+                put_off.append(call.args)
+
+    def _of_symbols(self, symbols: Symbols, first_rest: Suffixes, taken: Taken, depth: int) -> Reach:
         key = (symbols, first_rest, taken)
         if (known := self._known.get(key)) is not None:
             return known
@@ -32,7 +49,7 @@ class Reaches:
             exits: Exits = ()
             for rest in rests:
                 if isinstance(symbol, Rule):
-                    reach = self._of_rule(symbol, rest, taken if symbol.shares_scope else NONE_TAKEN)
+                    reach = self._of_rule(symbol, rest, taken if symbol.shares_scope else NONE_TAKEN, depth)
                 elif isinstance(symbol, Fresh):
                     reach = self.of_fresh(symbol, rest, taken)
                 else:
@@ -56,15 +73,17 @@ class Reaches:
         tokens, _, exits, _ = self._lexicon.reach(symbol.term, rest)
         return Reach((), 0, (), tokens + bundled(self._vocabulary.tokens_of(b"".join(exits))))
 
-    def _of_rule(self, rule: Rule, rest: Suffixes, taken: Taken) -> Reach:
+    def _of_rule(self, rule: Rule, rest: Suffixes, taken: Taken, depth: int = 0) -> Reach:
         key = (rule, rest, taken)
         if (known := self._known.get(key)) is None:
+            if depth == _DEEPEST:
+                raise _TooDeepError(*key)
             tokens: list = []
             exits: dict[Suffixes, None] = {}
             doubtful: Tokens = ()
             longest: float = 0
             for option in self._costs.live_options(rule):
-                reach = self.of(option, rest, taken)
+                reach = self._of_symbols(option, rest, taken, depth + 1)
                 tokens += reach.tokens
                 if reach.longest > longest:
                     longest = reach.longest
