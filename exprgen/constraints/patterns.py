@@ -66,6 +66,11 @@ def pattern_term(pattern: str, reading: Reading = Reading.PYTHON, anywhere: bool
     return term
 
 
+def parsed_term(items: list[_Item], flags: int) -> Term:
+    """The texts that match whole, for a regex that `sre` has already parsed."""
+    return with_previous(_sequence(items, flags, Reading.PYTHON))
+
+
 def _from_start(items: list[_Item], flags: int, reading: Reading, anywhere: bool) -> Term:
     """A leading `^` is settled here. As a lookbehind it would be right too, but would make each state larger."""
     operation, argument = items[0] if items else (None, None)
