@@ -6,13 +6,17 @@ from lark import Lark
 from lark.lexer import TerminalDef
 from lark.parsers.lalr_analysis import Shift
 
-from exprgen.constraints.grammars.lark_parser import build_parser, label
+from exprgen.constraints.grammars.lark_parser import build_parser, declared_only, label, load
 from exprgen.engine.lalr.grammar import END, Grammar, Reduce, Terminal
-from exprgen.errors import GrammarError
 
 
 def read_grammar(text: str, start: str = "start", source_path: str | None = None) -> Grammar:
-    parser, imports = build_parser(text, start, source_path)
+    loaded = load(text, source_path)
+    return grammar_of(build_parser(loaded, start), loaded.imports)
+
+
+def grammar_of(parser: Lark, imports: dict[str, str]) -> Grammar:
+    (start,) = parser.options.start
     terminals = _terminals(parser)
     terminal_ids = {terminal.name: index for index, terminal in enumerate(terminals)} | {"$END": END}
     nonterminals = sorted({str(rule.origin.name) for rule in parser.rules}) + [start]
@@ -25,7 +29,7 @@ def read_grammar(text: str, start: str = "start", source_path: str | None = None
             if name in nonterminal_ids:
                 gotos[state][nonterminal_ids[name]] = target
             elif name not in terminal_ids:
-                raise GrammarError(f"terminal {name} is only declared: it needs an indenter or another post-lexer")
+                raise declared_only(name)
             else:
                 step = target if kind is Shift else Reduce(nonterminal_ids[target.origin.name], len(target.expansion))
                 actions[state][terminal_ids[name]] = step

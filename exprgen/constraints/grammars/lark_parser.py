@@ -1,53 +1,91 @@
-"""Has Lark build its parser, and words the reason where it cannot."""
+"""Has Lark read a grammar and build its parser, and words the reason where it cannot."""
 
 import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from lark import Lark, UnexpectedInput
+from lark import Lark, Token, Tree, UnexpectedInput
 from lark.lexer import TerminalDef
+from lark.load_grammar import Grammar as LarkGrammar
 from lark.load_grammar import load_grammar
 
 from exprgen.constraints.grammars.lark_expansion import check_expansion
 from exprgen.constraints.grammars.lark_table import TableBuilder
 from exprgen.errors import GrammarError, one_line
 
-MAX_GRAMMAR_LENGTH = 200_000
+MAX_GRAMMAR_LENGTH = 1_000_000
+MAX_TABLE_GRAMMAR_LENGTH = 200_000
 
 _UNNAMED = re.compile(r"\b__(?:ANON|IGNORE)_\d+\b")
 _LONGEST_LABEL = 80
 
 
-def build_parser(text: str, start: str, source_path: str | None) -> tuple[Lark, dict[str, str]]:
-    """Lark with its terminals and table, and the text of each of the user's files that it imported, by path."""
-    if len(text) > MAX_GRAMMAR_LENGTH:
-        raise GrammarError(f"the grammar has {len(text):,} characters; the limit is {MAX_GRAMMAR_LENGTH:,}")
+class Loaded(NamedTuple):
+    grammar: LarkGrammar
+    imports: dict[str, str]  # the text of each of the user's files that it imported, by path
+    length: int
+
+
+def load(text: str, source_path: str | None) -> Loaded:
+    check_length(text)
     imports: dict[str, str] = {}
-    terminals: list[TerminalDef] = []
 
     def read_import(folder: object, name: str) -> tuple[str, str]:
         if not isinstance(folder, str):
             raise FileNotFoundError(name)  # Lark goes on to its own library
         path = str(Path(folder, name))
         imports[path] = read_grammar_file(path)
+        check_length(imports[path])
         return path, imports[path]
 
-    try:
+    with lark_errors(imports=imports):
         grammar, _ = load_grammar(text, source_path or "<string>", [read_import], False)
-        check_expansion(grammar)
-        parser = Lark(
-            grammar, parser="lalr", start=start, edit_terminals=terminals.append, _plugins={"LALR_Parser": TableBuilder}
+    _check_terminal_lengths(grammar)
+    return Loaded(grammar, imports, len(text))
+
+
+def build_parser(loaded: Loaded, start: str) -> Lark:
+    """Lark with its terminals and LALR table."""
+    if loaded.length > MAX_TABLE_GRAMMAR_LENGTH:
+        raise GrammarError(
+            f"the grammar has {loaded.length:,} characters; the limit for an LALR table is {MAX_TABLE_GRAMMAR_LENGTH:,}"
         )
+    terminals: list[TerminalDef] = []
+    with lark_errors(terminals):
+        check_expansion(loaded.grammar)
+        plugins = {"LALR_Parser": TableBuilder}
+        parser = Lark(loaded.grammar, parser="lalr", start=start, edit_terminals=terminals.append, _plugins=plugins)
+    _check_scanners(parser)
+    return parser
+
+
+@contextmanager
+def lark_errors(terminals: Collection[TerminalDef] = (), imports: Collection[str] = ()) -> Iterator[None]:
+    """Besides its own errors, Lark lets through those of `re` and of failed assertions."""
+    try:
+        yield
     except GrammarError:
         raise
-    except Exception as error:  # besides its own errors, Lark lets through those of `re` and of failed assertions
+    except RecursionError:
+        raise GrammarError("the grammar is nested too deeply") from None
+    except Exception as error:
         cause = _with_labels(str(error), terminals)
         if isinstance(error.__context__, re.error):
-            cause += f" ({_with_remedy(error.__context__)})"
+            cause += f" ({with_remedy(error.__context__)})"
         if imports and isinstance(error.__context__ or error, UnexpectedInput):
             cause = f"{Path([*imports][-1]).name}: {cause}"  # a file is parsed as soon as it is read
         raise GrammarError(f"Lark rejects the grammar: {one_line(cause or error)}") from None
-    _check_scanners(parser)
-    return parser, imports
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_GRAMMAR_LENGTH:
+        raise GrammarError(f"the grammar has {len(text):,} characters; the limit is {MAX_GRAMMAR_LENGTH:,}")
+
+
+def declared_only(terminal: str) -> GrammarError:
+    return GrammarError(f"terminal {terminal} is only declared: it needs an indenter or another post-lexer")
 
 
 def read_grammar_file(path: str | Path) -> str:
@@ -65,7 +103,26 @@ def label(terminal: TerminalDef) -> str:
     return written if len(written) <= _LONGEST_LABEL else written[:_LONGEST_LABEL] + "..."
 
 
-def _with_labels(message: str, terminals: list[TerminalDef]) -> str:
+def _check_terminal_lengths(grammar: LarkGrammar) -> None:
+    """Lark writes a terminal out wherever another uses it, so a few lines can stand for gigabytes."""
+    lengths: dict[int, int] = {}  # by the identity of a tree
+
+    def length(part: Tree | Token) -> int:
+        if not isinstance(part, Tree):
+            return len(part) if isinstance(part, str) else 0
+        if id(part) not in lengths:
+            lengths[id(part)] = sum(map(length, part.children))
+        return lengths[id(part)]
+
+    for name, (tree, _) in grammar.term_defs:
+        with lark_errors():
+            if length(tree) > MAX_GRAMMAR_LENGTH:
+                raise GrammarError(
+                    f"written out, terminal {name} passes the limit of {MAX_GRAMMAR_LENGTH:,} characters"
+                )
+
+
+def _with_labels(message: str, terminals: Collection[TerminalDef]) -> str:
     labels = {terminal.name: label(terminal) for terminal in terminals}
     message = re.sub(r"Terminal\('(\w+)'\)", r"\1", message)
     return _UNNAMED.sub(lambda name: labels.get(name[0], name[0]), message)
@@ -91,10 +148,10 @@ def _check_scanners(parser: Lark) -> None:
             return  # joining renumbers the groups, but a backreference is refused later in plainer words
         before = str(error.pattern)[: error.pos]
         culprit = max(parser.terminals, key=lambda terminal: before.rfind(f"(?P<{terminal.name}>"))
-        raise GrammarError(f"Lark's lexer cannot use terminal {label(culprit)}: {_with_remedy(error)}") from None
+        raise GrammarError(f"Lark's lexer cannot use terminal {label(culprit)}: {with_remedy(error)}") from None
 
 
-def _with_remedy(error: re.error) -> str:
+def with_remedy(error: re.error) -> str:
     if "global flags" in error.msg:
         return "flags go after the pattern, as in /select/i, or round a part of it, as in (?i:select)"
     if "redefinition of group" in error.msg:

@@ -20,6 +20,14 @@ class TableBuilder:
         analyzer = _Analyzer(conf.rules, conf.start[0])
         analyzer.compute_lalr()
         self._parse_table = analyzer.parse_table
+        # Each rule that had a rival, with the terminal before which it had. Lark settles these without a word.
+        self.conflicts = {
+            (rule, lookahead.name)
+            for state in analyzer.lr0_itemsets
+            for lookahead, rules in state.lookaheads.items()
+            if len(rules) > 1 or lookahead in state.transitions
+            for rule in rules
+        }
 
 
 class _Analyzer(LALR_Analyzer):

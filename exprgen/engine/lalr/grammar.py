@@ -3,7 +3,16 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from exprgen.errors import GrammarError
+
 END, IGNORED = -1, -2  # what the lexer reports besides the index of a terminal
+
+
+class LimitError(GrammarError):
+    """A grammar that is too large to be read with an LALR table."""
+
+    def __str__(self) -> str:
+        return f'{super().__str__()}; parser="earley" has no such limit'
 
 
 class Terminal(NamedTuple):

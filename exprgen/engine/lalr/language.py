@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from exprgen.engine.lalr.emptiness import why_empty
 from exprgen.engine.lalr.finishing import Finishing
-from exprgen.engine.lalr.grammar import END, Grammar
+from exprgen.engine.lalr.grammar import END, Grammar, LimitError
 from exprgen.engine.lalr.scanners import Lexer
 from exprgen.engine.lalr.stacks import Stacks
 from exprgen.engine.lalr.summaries import Summaries, TooLargeError
@@ -41,25 +41,12 @@ class Feeder(Protocol[StackT]):
         """
 
 
-class Language:
-    """`single_bytes` are the bytes that have a token of their own."""
+class Reader:
+    """Lark's lexer and table, with no costs. It tells valid texts from others, and knows no dead ends."""
 
-    def __init__(self, grammar: Grammar, single_bytes: Collection[int] = range(256)) -> None:
+    def __init__(self, grammar: Grammar) -> None:
         self.grammar, self.lexer = grammar, Lexer(grammar)
         self.stacks = Stacks(grammar, self.lexer)
-        self._single_bytes = frozenset(single_bytes)
-        try:
-            summaries = Summaries(grammar, self.lexer, cache(self._byte_moves), MAX_SUMMARY_EDGES)
-        except TooLargeError as rule_name:
-            raise GrammarError(
-                f"the grammar passes the limit of {MAX_SUMMARY_EDGES:,} summary edges at rule {rule_name}"
-            ) from None
-        self.summary_edges = summaries.edges
-        self.in_bytes = Finishing(summaries, self.lexer.scanner_of)
-        if self.in_bytes.cost(*self.first(self.stacks)) == DEAD_END:
-            fault = f"no text matches rule {grammar.nonterminals[-1]}: the language is empty"
-            cause = why_empty(grammar, self.lexer, self.stacks)
-            raise GrammarError(f"{fault}, and {cause}" if cause else fault)
 
     def first(self, parser: Feeder[StackT]) -> Config[StackT]:
         return parser.bottom, self.lexer.start(parser.bottom.scanner, self.lexer.first_restriction)
@@ -84,6 +71,26 @@ class Language:
         for terminal, restriction in state.emits:
             if fed := parser.feed(stack, terminal):
                 yield fed, self.lexer.start(fed.scanner, restriction)
+
+
+class Language(Reader):
+    """`single_bytes` are the bytes that have a token of their own."""
+
+    def __init__(self, grammar: Grammar, single_bytes: Collection[int] = range(256)) -> None:
+        super().__init__(grammar)
+        self._single_bytes = frozenset(single_bytes)
+        try:
+            summaries = Summaries(grammar, self.lexer, cache(self._byte_moves), MAX_SUMMARY_EDGES)
+        except TooLargeError as rule_name:
+            raise LimitError(
+                f"the grammar passes the limit of {MAX_SUMMARY_EDGES:,} summary edges at rule {rule_name}"
+            ) from None
+        self.summary_edges = summaries.edges
+        self.in_bytes = Finishing(summaries, self.lexer.scanner_of)
+        if self.in_bytes.cost(*self.first(self.stacks)) == DEAD_END:
+            fault = f"no text matches rule {grammar.nonterminals[-1]}: the language is empty"
+            cause = why_empty(grammar, self.lexer, self.stacks)
+            raise GrammarError(f"{fault}, and {cause}" if cause else fault)
 
     def _byte_moves(self, _: Suffixes, state: LexerState) -> tuple[list[tuple[LexerState, float]], tuple[()]]:
         """The lexer's `Moves`, a byte at a time."""

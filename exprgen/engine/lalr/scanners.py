@@ -11,10 +11,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from exprgen.engine.alphabet import Alphabet, classes_in
-from exprgen.engine.lalr.grammar import END, IGNORED, Grammar
+from exprgen.engine.lalr.grammar import END, IGNORED, Grammar, LimitError
 from exprgen.engine.lalr.patterns import Patterns
 from exprgen.engine.lexer import Edges, LexerState, joined, wide_edges
-from exprgen.errors import GrammarError
 
 MAX_LEXER_STATES = 30_000
 
@@ -130,7 +129,7 @@ class Lexer:
         self._state_count += 1
         if self._state_count > MAX_LEXER_STATES:
             name = self._terminals[self._patterns.owner(inside.threads[0])].label
-            raise GrammarError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
+            raise LimitError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
         own = self._closure(inside.threads, inside.previous, True)
         rivals = self._closure(inside.rivals, inside.previous, True)
         open_classes = self._alphabet.everything  # the next characters before which no rival matches
