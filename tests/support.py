@@ -74,10 +74,10 @@ def walk(automaton, budget, rng, stubborn=False):
     for used in range(budget):
         allowed = automaton.allowed(state, budget - used).tokens
         if stubborn and len(allowed) > 1:
-            allowed = allowed[allowed != EOS]
+            allowed = allowed[allowed != automaton.vocabulary.eos[0]]
         punctuation = allowed[allowed < 100]
         token = int(rng.choice(punctuation if len(punctuation) and rng.random() < 0.6 else allowed))
-        if token == EOS:
+        if token in automaton.vocabulary.eos:
             return automaton.vocabulary.text(tokens)
         tokens.append(token)
         state = automaton.advance(state, token)

@@ -62,6 +62,10 @@ class XGrammar:
     def compile_gbnf(self, text: str) -> Any:
         return self._compiler.compile_grammar(text)
 
+    def compile_schema(self, schema: Any) -> Any:
+        """Not in its strict mode, which forbids the keys that a schema does not name."""
+        return self._compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
+
     def processor(self, rows: Sequence[Any]) -> Processor:
         from xgrammar.contrib.hf import LogitsProcessor
 
@@ -85,9 +89,17 @@ class Llguidance:
     def compile(self, grammar: str | TaskGrammar) -> Any:
         import llguidance
 
-        matcher = llguidance.LLMatcher(
-            self._tokenizer, llguidance.LLMatcher.grammar_from_lark(_lark(grammar)), log_level=0
-        )
+        return self._matcher(llguidance.LLMatcher.grammar_from_lark(_lark(grammar)))
+
+    def compile_schema(self, schema: Any) -> Any:
+        import llguidance
+
+        return self._matcher(llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema)))
+
+    def _matcher(self, grammar: str) -> Any:
+        import llguidance
+
+        matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
         if matcher.is_error():
             raise ValueError(matcher.get_error())
         return matcher

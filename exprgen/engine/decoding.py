@@ -60,12 +60,18 @@ class Decoding:
         """The prefix of each row; none at all unless every row starts with a prompt of this call."""
         if rows.shape[1] == self.prompt_length:
             self._prompts.update(row.tobytes() for row in rows)
-        elif rows.shape[1] == self.rows.shape[1] + 1 and np.array_equal(rows[:, :-1], self.rows):
-            return list(map(Prefix.after, self.prefixes, rows[:, -1].tolist()))
+        elif prefixes := self.one_step_on(rows):
+            return prefixes
         prefixes = self._roots_of(rows)
         for tokens in rows[:, self.prompt_length :].T.tolist():
             prefixes = list(map(Prefix.after, prefixes, tokens))
         return prefixes
+
+    def one_step_on(self, rows: np.ndarray) -> list[Prefix]:
+        """The usual case of `locate`: the last rows, each with one more token."""
+        if len(rows) != len(self.rows) or rows[:, :-1].tobytes() != self.rows.tobytes():
+            return []
+        return list(map(Prefix.after, self.prefixes, rows[:, -1].tolist()))
 
     def move_to(self, rows: np.ndarray, prefixes: list[Prefix]) -> None:
         self.rows, self.prefixes = rows.copy(), prefixes

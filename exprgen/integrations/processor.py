@@ -134,7 +134,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
         known = [] if own.pop("expects_prompts", False) else [own.get("loop"), *self._loops.copy()]
         loops = [loop for loop in known if loop and rows.shape[1] > loop.prompt_length]
         for loop in loops:
-            prefixes = loop.locate(rows) if loop.leads_to(rows) else []
+            prefixes = loop.one_step_on(rows) or (loop.locate(rows) if loop.leads_to(rows) else [])
             if any(prefix.alive for prefix in prefixes):
                 loop.move_to(rows, prefixes)
                 own["loop"] = loop
@@ -150,4 +150,4 @@ class GrammarLogitsProcessor(LogitsProcessor):
 
 
 def _as_array(rows: torch.Tensor | ArrayLike) -> np.ndarray:
-    return np.asarray(rows.cpu() if isinstance(rows, torch.Tensor) else rows, dtype=np.int64)
+    return np.asarray(rows.numpy(force=True) if isinstance(rows, torch.Tensor) else rows, dtype=np.int64)

@@ -56,8 +56,10 @@ class Logic:
     def _of_claims(self, claims: Claims) -> Values:
         if claims not in self._known:
             assert claims
-            values = self._of(*claims[0])
-            for node, valid in claims[1:]:
+            # Lists of claims mostly grow by one at a time.
+            known = len(claims) - 1 if claims[:-1] in self._known else 0
+            values = self._known[claims[:known]]
+            for node, valid in claims[known:]:
                 self._place = self._place or (node, "allOf")
                 values = self._meet(values, self._of(node, valid))
             self._known[claims] = values

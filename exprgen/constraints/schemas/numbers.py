@@ -2,15 +2,13 @@
 
 import math
 from decimal import Decimal
-from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
 from exprgen.constraints.patterns import pattern_term
+from exprgen.constraints.schemas.multiples import Number, is_multiple, multiples_term, seems_multiple
 from exprgen.engine.terms.operators import all_of, either, literal, one_of, optional, other_than, repeat, sequence
-from exprgen.engine.terms.term import ANYTHING, EDGE, NOTHING, CharacterSet, Term, character_set, shared
-
-Number = int | float
+from exprgen.engine.terms.term import ANYTHING, NOTHING, Term
 
 # These limits keep every number finite, and within what Python's `int` reads.
 _WHOLE = "(?:0|[1-9][0-9]{0,199})"
@@ -19,7 +17,6 @@ _HUGE = r"[1-9](?:\.[0-9]+)?[eE]\+?(?:[12][0-9]{2}|30[0-7])"
 # No two texts of so few digits are the same float.
 _SHORT = r"-?(?:[0-9]{1,15}|(?=.{3,16}\Z)[0-9]+\.[0-9]+)"
 _DECADES = range(-307, 308)
-_DIGITS = frozenset(character_set(((code, code + 1),)) for code in b"-.0123456789")
 
 
 class Span(NamedTuple):
@@ -50,8 +47,8 @@ class Span(NamedTuple):
             (value, False) >= self.lower
             and (-value, False) >= self.negated_upper
             and (self.integers if value == int(value) else self.fractions)
-            and all(_is_multiple(value, each) and _seems_multiple(value, each) for each in self.multiple_of)
-            and not any(_is_multiple(value, each) or _seems_multiple(value, each) for each in self.no_multiple_of)
+            and all(is_multiple(value, each) and seems_multiple(value, each) for each in self.multiple_of)
+            and not any(is_multiple(value, each) or seems_multiple(value, each) for each in self.no_multiple_of)
         )
 
 
@@ -65,12 +62,9 @@ def number_term(span: Span, one_spelling: bool = False) -> Term:
     positive = _magnitudes(span, max(span.lower, (0, False)), span.negated_upper, plain, one_spelling)
     negative = _magnitudes(span, max(span.negated_upper, above_zero), span.lower, plain, one_spelling)
     terms = [either([positive, sequence(literal("-"), negative)])]
-    divisors = span.multiple_of | span.no_multiple_of
-    if plain and (span.fractions or any(isinstance(each, float) for each in divisors)):
+    if plain and (span.fractions or any(isinstance(each, float) for each in span.no_multiple_of)):
         terms.append(pattern_term(_SHORT))
-    terms += [_multiples(each, not _divides_exactly(each)) for each in span.multiple_of]
-    terms += [other_than(_multiples(each, False)) for each in span.no_multiple_of]
-    return all_of(terms)
+    return all_of([*terms, *(other_than(multiples_term([each])) for each in span.no_multiple_of)])
 
 
 def _magnitudes(
@@ -87,7 +81,10 @@ def _magnitudes(
         options.append(_between(pattern_term(rf"{_WHOLE}\.{fraction}"), low, high))
         if not plain:
             options.append(_scientific(low, high))
-    return either(options)
+    if not span.multiple_of:
+        return either(options)
+    divisors = [*span.multiple_of, *([] if span.fractions else [1])]
+    return all_of([either(options), multiples_term(divisors, (lower[0], -negated_upper[0]))])
 
 
 def _least_integer(bound: Number, left_out: bool) -> Number:
@@ -137,67 +134,3 @@ def _scientific(low: float, high: float) -> Term:
     upward = sequence(optional(literal("+")), zero, _between(whole, max(first, 0), last))
     downward = sequence(literal("-"), zero, _between(whole, max(-last, 1), -first))
     return sequence(pattern_term(r"[1-9](?:\.[0-9]+)?[eE]"), either([upward, downward]))
-
-
-def _is_multiple(value: Number, divisor: Number) -> bool:
-    return Fraction(repr(value)) % Fraction(repr(divisor)) == 0
-
-
-def _seems_multiple(value: Number, divisor: Number) -> bool:
-    """Validators divide floats, and so hold that 0.07 is no multiple of 0.01."""
-    return isinstance(divisor, int) or abs(value) > 1e300 or (value / divisor).is_integer()
-
-
-def _divides_exactly(divisor: Number) -> bool:
-    return Fraction(divisor) == Fraction(repr(divisor))
-
-
-def _multiples(divisor: Number, as_floats: bool) -> Term:
-    return shared(_Multiples, _Divisor(divisor, Fraction(repr(divisor)), as_floats), 0, -1)
-
-
-class _Divisor(NamedTuple):
-    number: Number
-    exact: Fraction
-    as_floats: bool  # a multiple must seem one too, so all its digits count, and not only their remainder
-
-
-class _Multiples(Term):
-    """Of plain decimals. `digits` are those read so far, and `places` of them follow the point; -1 before it."""
-
-    __slots__ = ("digits", "divisor", "places")
-
-    def __init__(self, divisor: _Divisor, digits: int, places: int) -> None:
-        scale = 10 ** max(places, 0)
-        whole = digits * divisor.exact.denominator % (divisor.exact.numerator * scale) == 0
-        whole = whole and (not divisor.as_floats or _seems_multiple(digits / scale, divisor.number))
-        super().__init__(whole, 0 if whole else _digits_to_multiple(digits, divisor.exact) if places < 0 else 1)
-        self.divisor, self.digits, self.places = divisor, digits, places
-
-    def first_sets(self) -> frozenset[CharacterSet]:
-        return _DIGITS
-
-    def step(self, character: int, previous: int = EDGE) -> Term:
-        divisor, places, symbol = self.divisor, self.places, chr(character)
-        if symbol == "-":
-            return self
-        if symbol == ".":
-            return shared(_Multiples, divisor, self.digits, 0) if places < 0 else NOTHING
-        if not "0" <= symbol <= "9":
-            return NOTHING
-        if places >= 0 and 10**places % divisor.exact.denominator == 0:  # finer than the divisor
-            return repeat(literal("0")) if self.whole and symbol == "0" else NOTHING
-        digits, places = 10 * self.digits + int(symbol), places + (places >= 0)
-        if not divisor.as_floats:
-            digits %= divisor.exact.numerator * 10 ** max(places, 0)
-        return shared(_Multiples, divisor, digits, places)
-
-
-def _digits_to_multiple(digits: int, divisor: Fraction) -> int:
-    """A lower bound. Without it, the search for an ending would try every number of so many digits."""
-    if divisor.denominator > 1:
-        return 1
-    more = 1
-    while -digits * 10**more % divisor.numerator >= 10**more:
-        more += 1
-    return more

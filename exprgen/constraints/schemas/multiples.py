@@ -1,0 +1,104 @@
+"""`multipleOf`, as a term that does arithmetic on the digits."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from exprgen.engine.terms.operators import literal, repeat
+from exprgen.engine.terms.term import EDGE, NOTHING, CharacterSet, Term, character_set, shared
+
+Number = int | float
+
+_FLOAT_DIGITS = 15  # that a float surely keeps
+_MOST_REMAINDERS = 1000
+_MOST_TRIED = 32
+_SYMBOLS = frozenset(character_set(((code, code + 1),)) for code in b"-.0123456789")
+
+
+class _Divisor(NamedTuple):
+    exact: Fraction
+    inexact: tuple[float, ...]  # the divisors that floats only approximate
+    bounds: tuple[Fraction, Fraction | float] | None  # None where only the remainder of the digits is kept
+
+
+def is_multiple(value: Number, divisor: Number) -> bool:
+    return _exact(value) % _exact(divisor) == 0
+
+
+def seems_multiple(value: Number, divisor: Number) -> bool:
+    """Validators divide floats, and so hold that 0.07 is no multiple of 0.01."""
+    if isinstance(divisor, int) or abs(value) > 1e290:
+        return is_multiple(value, divisor)
+    return (value / divisor).is_integer()
+
+
+def multiples_term(divisors: Sequence[Number], bounds: tuple[Number, Number] | None = None) -> Term:
+    """The plain decimals that are multiples of all the divisors. It may say anything of other texts.
+
+    With `bounds`, they must seem multiples too, and those outside the bounds may be left out.
+    """
+    fractions = list(map(_exact, divisors))
+    exact = Fraction(math.lcm(*(f.numerator for f in fractions)), math.gcd(*(f.denominator for f in fractions)))
+    floats = [each for each in divisors if isinstance(each, float)]
+    if bounds is None or (not floats and exact.numerator <= _MOST_REMAINDERS):
+        return _state(_Divisor(exact, (), None), 0, -1)
+    places = next(count for count in range(99) if 10**count % exact.denominator == 0)
+    high = min(bounds[1], 10 ** (_FLOAT_DIGITS - places) - 1) if floats else bounds[1]
+    inexact = tuple(each for each in floats if Fraction(each) != _exact(each))
+    if high < bounds[0]:
+        return NOTHING
+    return _state(_Divisor(exact, inexact, (_exact(bounds[0]), high if high == math.inf else _exact(high))), 0, -1)
+
+
+class _Multiples(Term):
+    """`digits` are those read so far, and `places` of them follow the point; -1 before it."""
+
+    __slots__ = ("digits", "divisor", "places")
+
+    def __init__(self, divisor: _Divisor, digits: int, places: int, least: int) -> None:
+        scale, exact = 10 ** max(places, 0), divisor.exact
+        whole = digits * exact.denominator % (exact.numerator * scale) == 0
+        super().__init__(whole and all(seems_multiple(digits / scale, each) for each in divisor.inexact), least)
+        self.divisor, self.digits, self.places = divisor, digits, places
+
+    def first_sets(self) -> frozenset[CharacterSet]:
+        return _SYMBOLS
+
+    def step(self, character: int, previous: int = EDGE) -> Term:
+        divisor, places, symbol = self.divisor, self.places, chr(character)
+        if symbol == "-":
+            return self
+        if symbol == ".":
+            return _state(divisor, self.digits, 0) if places < 0 else NOTHING
+        if not "0" <= symbol <= "9":
+            return NOTHING
+        if places >= 0 and 10**places % divisor.exact.denominator == 0:  # finer than the divisor
+            return repeat(literal("0")) if self.whole and symbol == "0" else NOTHING
+        digits, places = 10 * self.digits + int(symbol), places + (places >= 0)
+        if divisor.bounds is None:
+            digits %= divisor.exact.numerator * 10 ** max(places, 0)
+        return _state(divisor, digits, places)
+
+
+def _state(divisor: _Divisor, digits: int, places: int) -> Term:
+    """Dead ends are found by arithmetic. The search for an ending would try every number of so many digits."""
+    if divisor.bounds is None or (digits == 0 and places < 0):
+        return shared(_Multiples, divisor, digits, places, 0)
+    (low, high), step = divisor.bounds, divisor.exact
+    unit, more = Fraction(1, 10**places) if places > 0 else 1, 0
+    while (first := -(-max(digits * unit, low) // step)) * step <= high:
+        last = min(-(-(digits + 1) * unit // step) - 1, first + _MOST_TRIED, high if high == math.inf else high // step)
+        # Floats can fail a long run of multiples. A few are tried for each length, and the rest are given up.
+        for times in range(first, int(last) + 1):
+            if all(seems_multiple(times * step.numerator / step.denominator, each) for each in divisor.inexact):
+                return shared(_Multiples, divisor, digits, places, more)
+        if places >= 0:
+            break
+        unit, more = unit * 10, more + 1
+    return NOTHING
+
+
+def _exact(number: Number) -> Fraction:
+    """As it was written."""
+    return Fraction(repr(number))
