@@ -4,10 +4,10 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Collection
-from itertools import count
+from itertools import count, islice
 
 from exprgen.engine.lexer import UNSPELLABLE, Edges, LexerState
-from exprgen.engine.terms.words import Words
+from exprgen.engine.terms.words import Words, words
 from exprgen.errors import GrammarError
 
 MAX_SEARCHED_STATES = 200_000
@@ -46,7 +46,15 @@ class Distances:
         """Only the shortest texts of the state or, if it has just a few words, all of them."""
         if isinstance(state, Words) and len(state.texts) <= _FEW_WORDS:
             return state
-        return self._closings.get(state) or self._closings.setdefault(state, _Closing(state, self))
+        return self._closings.get(state) or self._closings.setdefault(state, self._new_closing(state))
+
+    def _new_closing(self, state: LexerState) -> LexerState:
+        """Of many words, the first few that are shortest. After a token of one of them, it is still among the first."""
+        if not isinstance(state, Words) or self.of(state) >= UNSPELLABLE:
+            return _Closing(state, self)
+        length = state.depth + self.of(state)
+        rests = (text[state.depth :] for text in state.texts if len(text) == length)
+        return words(islice(filter(self.spells, rests), _FEW_WORDS))
 
     def price(self, members: bytes) -> int:
         """Of writing any one of these bytes."""
