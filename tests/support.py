@@ -9,6 +9,7 @@ from pathlib import Path
 import lark
 import pytest
 import torch
+from common.schema_walks import random_text
 from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config, GPT2LMHeadModel
 
 from exprgen.cli import main
@@ -17,6 +18,8 @@ ROOT = Path(__file__).parent.parent
 GPT2 = "openai-community/gpt2"
 EOS = 50256
 PARENS = 'start: "(" start ")" | "x"'
+
+walk = random_text
 
 needs_avx2 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -66,22 +69,6 @@ def reachable(automaton, budget):
             else:
                 pending.append(((*tokens, token), automaton.advance(state, token)))
     return found
-
-
-def walk(automaton, budget, rng, stubborn=False):
-    """The text of a random path through the masks. A stubborn one stops only when it has no choice."""
-    state, tokens = automaton.start, []
-    for used in range(budget):
-        allowed = automaton.allowed(state, budget - used).tokens
-        if stubborn and len(allowed) > 1:
-            allowed = allowed[allowed != automaton.vocabulary.eos[0]]
-        punctuation = allowed[allowed < 100]
-        token = int(rng.choice(punctuation if len(punctuation) and rng.random() < 0.6 else allowed))
-        if token in automaton.vocabulary.eos:
-            return automaton.vocabulary.text(tokens)
-        tokens.append(token)
-        state = automaton.advance(state, token)
-    raise AssertionError(f"cut off: {automaton.vocabulary.text(tokens)!r}")
 
 
 def run_cli(capsys, *words):

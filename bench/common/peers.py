@@ -66,6 +66,11 @@ class XGrammar:
         """Not in its strict mode, which forbids the keys that a schema does not name."""
         return self._compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
 
+    def accepts(self, compiled: Any, tokens: list[int]) -> bool:
+        import xgrammar
+
+        return all(map(xgrammar.GrammarMatcher(compiled).accept_token, tokens))
+
     def processor(self, rows: Sequence[Any]) -> Processor:
         from xgrammar.contrib.hf import LogitsProcessor
 
@@ -95,6 +100,11 @@ class Llguidance:
         import llguidance
 
         return self._matcher(llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema)))
+
+    def accepts(self, compiled: Any, tokens: list[int]) -> bool:
+        """The last token is EOS."""
+        matcher = compiled.deep_copy()
+        return matcher.consume_tokens(tokens[:-1]) and matcher.is_accepting()
 
     def _matcher(self, grammar: str) -> Any:
         import llguidance

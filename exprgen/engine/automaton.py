@@ -104,9 +104,9 @@ class Automaton(TextGuide[State]):
         with self._lock:
             return any(self._parser.fits(config, budget - 1) for config in state.configs)
 
-    def least_budget(self) -> int:
+    def least_budget(self, state: State | None = None) -> int:
         with self._lock:
-            cost = self._parser.token_cost(self._parser.first)
+            cost = min(map(self._parser.token_cost, (state or self.start).configs))
         if cost == DEAD_END:
             raise GrammarError("this tokenizer cannot spell any text of the grammar")
         return int(cost) + 1
