@@ -10,10 +10,11 @@ import numpy as np
 from exprgen.engine.lexer import LexerState
 from exprgen.engine.vocabulary import FEW, TOKEN_END, WHOLE, Suffixes, Trie, Vocabulary
 
-_NARROW = 40  # a state that takes more bytes than this lets too many tokens through to follow them one by one
+WIDE_FROM = 40  # a state that takes more bytes than this lets too many tokens through to follow them one by one
 _MOST_TRIE_STEPS = 200
-_MOST_TABLE_ROWS = 20_000
-_DEAD, _UNKNOWN = 0, -1  # in the table
+_MOST_TABLE_ROWS = 8000
+_MANY_EDGES = 8
+_DEAD, _UNKNOWN, _PUT_OFF = 0, -1, -2  # in the table; what is unknown is a whole row, and what is put off one cell
 
 
 class Lexeme(NamedTuple):
@@ -81,7 +82,8 @@ class Splitter:
         while pending:
             node, state = pending.popleft()
             row, steps = state.row, steps + 1
-            if steps > _MOST_TRIE_STEPS or (len(row) > _NARROW and len(node.suffixes) > 4 * FEW):
+            # Few tokens begin within a character, however many bytes may come next there.
+            if steps > _MOST_TRIE_STEPS or (len(row) > WIDE_FROM and len(node.suffixes) > 4 * FEW and min(row) < 0x80):
                 left.append((node.suffixes, state))
                 continue
             children = node.children
@@ -138,8 +140,7 @@ class _Table:
         self._numbers: dict[LexerState, int] = {}
         self._states: dict[int, LexerState] = {}
         # [state, symbol]: the next state, and whether a token or a lexeme can end before that symbol.
-        self._next = np.zeros((64, TOKEN_END + 1), dtype=np.int32)
-        self._stops = np.zeros((64, TOKEN_END + 1), dtype=bool)
+        self._next, self._stops = _blank_rows(64)
 
     def __len__(self) -> int:
         return len(self._states)
@@ -152,7 +153,7 @@ class _Table:
         found = []
         while True:
             states = self._step(cells)
-            alive = np.flatnonzero(states)
+            alive = np.flatnonzero(states != _DEAD)  # NumPy finds flags much faster than numbers
             places, states = places.take(alive) + 1, states.take(alive)
             if len(places) < FEW:
                 break
@@ -166,15 +167,34 @@ class _Table:
 
     def _step(self, cells: np.ndarray) -> np.ndarray:
         states = self._next.take(cells)
-        if states.min(initial=_DEAD) == _UNKNOWN:
-            for number in np.flatnonzero(np.bincount(cells[states == _UNKNOWN] // (TOKEN_END + 1))).tolist():
-                edges = [(members, self._number(target)) for members, target in self._states[number].edges]
-                row = self._next[number]
-                row[:] = _DEAD
-                for members, target in edges:
-                    row[np.frombuffer(members, dtype=np.uint8) if len(members) > 1 else members[0]] = target
+        while (lowest := states.min(initial=_DEAD)) < _DEAD:
+            unfilled = cells[states == lowest]
+            if lowest == _UNKNOWN:
+                for number in np.flatnonzero(np.bincount(unfilled // (TOKEN_END + 1))).tolist():
+                    self._fill_row(number)
+            else:
+                for cell in set(unfilled.tolist()):
+                    target = self._states[cell // (TOKEN_END + 1)].after(cell % (TOKEN_END + 1))
+                    number = self._number(target) if target else _DEAD
+                    self._next.put(cell, number)
             states = self._next.take(cells)
         return states
+
+    def _fill_row(self, number: int) -> None:
+        """A class such as `\\w` has hundreds of states within characters. Only those that tokens reach get rows."""
+        edges = self._states[number].edges
+        narrow = (
+            [(members, target) for members, target in edges if min(members) < 0x80]
+            if len(edges) > _MANY_EDGES
+            else edges
+        )
+        targets = [self._number(target) for _, target in narrow]
+        row = self._next[number]
+        row[:] = _DEAD
+        if len(narrow) < len(edges):
+            row[0x80:TOKEN_END] = _PUT_OFF
+        for (members, _), target in zip(narrow, targets, strict=True):
+            row[np.frombuffer(members, dtype=np.uint8) if len(members) > 1 else members[0]] = target
 
     def _number(self, state: LexerState) -> int:
         number = self._numbers.get(state)
@@ -182,12 +202,11 @@ class _Table:
             number = self._numbers[state] = len(self._states) + 1
             self._states[number] = state
             if number == len(self._next):
-                self._next = np.concatenate([self._next, np.zeros_like(self._next)])
-                self._stops = np.concatenate([self._stops, np.zeros_like(self._stops)])
-            self._next[number, :TOKEN_END] = _UNKNOWN
+                self._next, self._stops = map(
+                    np.concatenate, zip((self._next, self._stops), _blank_rows(number), strict=True)
+                )
             for _, restriction in state.emits:
                 self._stops[number] |= self._followers(restriction)
-            self._stops[number, TOKEN_END] = True
         return number
 
     def _add_stops(self, states: np.ndarray, places: np.ndarray, vocabulary: Vocabulary, stops: _Stops) -> None:
@@ -202,6 +221,13 @@ class _Table:
                 stops.token_arrays[state].append(vocabulary.owners.take(part))
             else:
                 stops.suffixes[state].append(part.tobytes())
+
+
+def _blank_rows(count: int) -> tuple[np.ndarray, np.ndarray]:
+    following = np.full((count, TOKEN_END + 1), _UNKNOWN, dtype=np.int32)
+    stops = np.zeros((count, TOKEN_END + 1), dtype=bool)
+    following[:, TOKEN_END], stops[:, TOKEN_END] = _DEAD, True
+    return following, stops
 
 
 def _finish_alone(place: int, first: LexerState, vocabulary: Vocabulary, stops: _Stops) -> None:

@@ -16,7 +16,8 @@ from support import EOS, PARENS, parses, walk
 
 from exprgen.constraints.grammars import lark_expansion as expansion
 from exprgen.constraints.grammars.lark_grammar import read_grammar
-from exprgen.constraints.grammars.lark_parser import build_parser
+from exprgen.constraints.grammars.lark_parser import build_parser, load
+from exprgen.constraints.grammars.sources import cfg
 from exprgen.constraints.sources import compile_grammar
 from exprgen.engine.checking import Checker
 from exprgen.engine.lalr import language, scanners
@@ -48,6 +49,10 @@ def load_grammar(source):
     )
 
 
+def with_lalr(source, vocabulary):
+    return cfg(source, parser="lalr").guide(vocabulary)
+
+
 def passes(automaton, tokens):
     tokens = [*tokens, EOS]
     return all(token in mask.tokens for token, mask in zip(tokens, automaton.along(tokens, 1000), strict=True))
@@ -57,9 +62,9 @@ def passes(automaton, tokens):
 def test_real_grammars(path, vocabulary, tokenizer):
     if not path.exists():
         pytest.skip("set SYNCODE_GRAMMARS to the grammars folder of the syncode package")
-    automaton, parser, rng = compile_grammar(path, vocabulary), lark.Lark.open(path, parser="lalr"), random.Random(0)
+    automaton, parser, rng = with_lalr(path, vocabulary), lark.Lark.open(path, parser="lalr"), random.Random(0)
     assert parses(parser, REAL[path]) and passes(automaton, tokenizer.encode(REAL[path]))
-    least = 70 if path.stem == "prover9" else 16
+    least = automaton.least_budget()
     for budget in (least, least + 8, 100):
         automaton.check_budget(budget)
         for attempt in range(6):
@@ -84,13 +89,13 @@ def test_real_grammars(path, vocabulary, tokenizer):
     ],
 )
 def test_larks_features(grammar, good, bad, vocabulary, tokenizer):
-    automaton, parser = compile_grammar(grammar, vocabulary), lark.Lark(grammar, parser="lalr")
+    automaton, parser = with_lalr(grammar, vocabulary), lark.Lark(grammar, parser="lalr")
     for text in good + bad:
         assert passes(automaton, tokenizer.encode(text)) == parses(parser, text) == (text in good), text
 
 
 def test_a_prefix_that_can_never_be_lexed_to_an_end_is_masked(vocabulary):
-    automaton = compile_grammar('start: "a" INT INT | "b"\n%import common.INT', vocabulary)
+    automaton = with_lalr('start: "a" INT INT | "b"\n%import common.INT', vocabulary)
     assert [vocabulary.text([token]) for token in automaton.allowed(automaton.start, 50).tokens] == ["b"]
 
 
@@ -132,7 +137,7 @@ def test_relative_imports_a_bom_and_a_start_rule(tmp_path, vocabulary, tokenizer
         ('start: N "," N "0"\nN: /[0-9]+/', "terminal N swallows the '0'"),
         ('start: "a" " " "b"\n%ignore /\\s+/', "terminal ' ' never wins"),
         ('start: "(" start ")"', "empty$"),
-        ("start: row\nrow: " + " ".join(f'["k{index}"]' for index in range(200)), "rule row .*rules of their own"),
+        ("start: row\nrow: " + " ".join(f'["k{index % 9}"]' for index in range(200)), "rule row .*rules of their own"),
         ("start: " + '("a" | "b" | "c") ' * 30, "expand rule start"),
         ("start: " + '"a"* "b" ' * 30, "expand rule start"),
         ('start: ("a" | "b")~1..40', "expand rule start"),
@@ -144,7 +149,7 @@ def test_relative_imports_a_bom_and_a_start_rule(tmp_path, vocabulary, tokenizer
 )
 def test_refusals_name_the_cause(grammar, cause, vocabulary):
     with pytest.raises(GrammarError, match=cause) as error:
-        compile_grammar(grammar, vocabulary)
+        with_lalr(grammar, vocabulary)
     assert "\n" not in str(error.value) and "__ANON" not in str(error.value)
 
 
@@ -207,7 +212,7 @@ def test_the_table_is_the_one_that_lark_builds_alone(grammar):
                     met.append(target)
                 yield met.index(state), name, action, met.index(target) if isinstance(target, int) else target
 
-    assert list(rows(build_parser(grammar, "start", None)[0])) == list(rows(lark.Lark(grammar, parser="lalr")))
+    assert list(rows(build_parser(load(grammar, None), "start"))) == list(rows(lark.Lark(grammar, parser="lalr")))
 
 
 def first_bytes(source):

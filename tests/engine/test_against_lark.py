@@ -148,8 +148,23 @@ def test_masks_survive_the_cache_being_dropped(monkeypatch):
     assert automaton.cached_entries < 50
 
 
-def test_the_byte_bound_errs_on_the_safe_side(monkeypatch):
+def test_a_large_grammar_counts_the_tokens_of_one_ending(monkeypatch):
     monkeypatch.setattr(grammar_parser, "MAX_EXACT_BYTE_EDGES", 0)
-    pieces = [b"(", b")", b"x", b"+", b"))", b"(("]
+    pieces = [b"(", b")", b"x", b"+", b"))", b"((", b"+x)))"]
     automaton = Automaton(read_grammar(SUMS), Vocabulary([*pieces, b""], [len(pieces)]))
-    assert {(2,), (5, 2, 4)} < reachable(automaton, 6) < brute_force(lark.Lark(SUMS, parser="lalr"), pieces, 6)
+    assert {(2,), (5, 2, 4)} < reachable(automaton, 4)
+    assert reachable(automaton, 5) < brute_force(lark.Lark(SUMS, parser="lalr"), pieces, 5)
+
+
+def test_that_count_is_never_too_low_and_never_above_the_bytes(monkeypatch):
+    monkeypatch.setattr(grammar_parser, "MAX_EXACT_BYTE_EDGES", 0)
+    for text, parser, rng in grammars(20, 30):
+        pieces = [b"a", b"b", b" ", b"\xc3", b"\xa9", *rng.sample([b"ab", b"aa", b"ba", b"a\xc3", "é".encode()], 2)]
+        expected = brute_force(parser, pieces, 4)
+        try:
+            automaton = Automaton(read_grammar(text), Vocabulary([*pieces, b""], [len(pieces)]))
+            automaton.check_budget(4)
+        except ExprgenError:
+            assert all(max(tokens) > 4 for tokens in expected), text
+        else:
+            assert {tokens for tokens in expected if max(tokens) <= 4} <= reachable(automaton, 4) <= expected, text

@@ -35,7 +35,7 @@ from exprgen.engine.characters import Ranges, UnsupportedError, characters_of, u
 
 LARGE_FROM = 600
 
-_WIDE_CLASS = 30  # the size of a class that lets most of the vocabulary through
+_WIDE_CLASS = 50  # the size of a class that lets most of the vocabulary through
 _LADDER_FROM = 50  # Lark builds a repeat with such counts from rules of its own
 
 Leaves = frozenset[Any]  # terminals in a rule, and `Characters` in a regex

@@ -3,7 +3,6 @@
 import math
 import re
 import sys
-from typing import NoReturn
 
 from exprgen.constraints.grammars.ebnf import OPERATORS, Characters, Definitions, Name, Node, Repeat, choice, row
 from exprgen.engine.characters import EVERY_CHARACTER, complement, union
@@ -43,18 +42,18 @@ class _Reader:
             name = self._take(_NAME)
             if name is None:
                 hint = "; put | at the end of the line before, or the whole rule in brackets" * (self._next == "|")
-                self._fail(f"expected the name of a rule, not {self._next!r}{hint}")
+                raise self._error(f"expected the name of a rule, not {self._next!r}{hint}")
             self._take(_SPACE)
             if not self._take(_DEFINES):
-                self._fail(f"expected ::= after {name[0]}")
+                raise self._error(f"expected ::= after {name[0]}")
             self._take(_SPACE_AND_LINES)
             definitions[name[0]] = self._options()  # llama.cpp too keeps the last of two definitions
             if self._next not in ("", "\n"):
-                self._fail(f"unexpected {self._next!r}")
+                raise self._error(f"unexpected {self._next!r}")
             self._take(_SPACE_AND_LINES)
         for used, place in self._first_uses.items():
             if used not in definitions:
-                self._fail(f"rule {used} is not defined", place)
+                raise self._error(f"rule {used} is not defined", place)
         return definitions
 
     @property
@@ -71,10 +70,10 @@ class _Reader:
         self._place += found
         return found
 
-    def _fail(self, cause: str, place: int | None = None) -> NoReturn:
+    def _error(self, cause: str, place: int | None = None) -> GrammarError:
         place = self._place if place is None else place
         line, column = self._text.count("\n", 0, place) + 1, place - self._text.rfind("\n", 0, place)
-        raise GrammarError(f"line {line}, column {column} of the GBNF grammar: {cause}")
+        return GrammarError(f"line {line}, column {column} of the GBNF grammar: {cause}")
 
     def _options(self) -> Node:
         options = [self._row()]
@@ -91,7 +90,7 @@ class _Reader:
             elif parts:
                 parts[-1] = Repeat(parts[-1], *self._counts())
             else:
-                self._fail(f"{self._next} has nothing before it to repeat")
+                raise self._error(f"{self._next} has nothing before it to repeat")
             self._take(_SPACE_AND_LINES if self._depth else _SPACE)
         return row(parts)
 
@@ -101,11 +100,11 @@ class _Reader:
             return OPERATORS[self._text[self._place - 1]]
         counts = self._take(_COUNTS)
         if counts is None:
-            self._fail("expected counts such as {2}, {2,} or {2,5}, of at most nine digits")
+            raise self._error("expected counts such as {2}, {2,} or {2,5}, of at most nine digits")
         fewest = int(counts[1])
         most = int(counts[3]) if counts[3] else math.inf if counts[2] else fewest
         if most < fewest:
-            self._fail(f"the counts {{{fewest},{most}}} are in the wrong order", counts.start())
+            raise self._error(f"the counts {{{fewest},{most}}} are in the wrong order", counts.start())
         return fewest, most
 
     def _item(self) -> Node:
@@ -122,21 +121,21 @@ class _Reader:
             self._first_uses.setdefault(name[0], opening)
             return Name(name[0])
         if self._text.startswith(("<", "!<"), opening):
-            self._fail(
+            raise self._error(
                 "a reference to a token, such as <think>, is not supported; "
                 "put ordinary text in quotes, and use exprgen.text(until=...) for a special token"
             )
         hint = "; the rule before this one is empty or not finished" * self._text.startswith("::=", opening)
-        self._fail(f"unexpected {self._next!r}{hint}")
+        raise self._error(f"unexpected {self._next!r}{hint}")
 
     def _group(self, opening: int) -> Node:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            self._fail(f"brackets are nested more than {MAX_NESTING} deep")
+            raise self._error(f"brackets are nested more than {MAX_NESTING} deep")
         self._take(_SPACE_AND_LINES)
         inner = self._options()
         if not self._skip(")"):
-            self._fail("this ( is never closed", opening)
+            raise self._error("this ( is never closed", opening)
         self._depth -= 1
         return inner
 
@@ -153,24 +152,24 @@ class _Reader:
             low = self._character(opening)
             high = self._character(opening) if self._take(_DASH_OF_A_RANGE) else low
             if high < low:
-                self._fail(f"the range from {low!r} to {high!r} is in the wrong order", opening)
+                raise self._error(f"the range from {low!r} to {high!r} is in the wrong order", opening)
             spans.append((ord(low), ord(high) + 1))
         if not spans:
-            self._fail("this class has no characters", opening)
+            raise self._error("this class has no characters", opening)
         return Characters(complement(spans) if negated else union(spans))
 
     def _character(self, opening: int) -> str:
         character = self._next
         if not character:
-            self._fail(f"this {self._text[opening]} is never closed", opening)
+            raise self._error(f"this {self._text[opening]} is never closed", opening)
         if character != "\\":
             self._place += 1
             return character
         escape = self._take(_ESCAPE)
         if escape is None:
-            self._fail(f"unknown or unfinished escape {self._text[self._place : self._place + 2].strip()}")
+            raise self._error(f"unknown or unfinished escape {self._text[self._place : self._place + 2].strip()}")
         if len(escape[1]) == 1:
             return _CONTROLS.get(escape[1], escape[1])
         if (code := int(escape[1][1:], 16)) > sys.maxunicode:
-            self._fail(f"{escape[0]} is not a Unicode character", escape.start())
+            raise self._error(f"{escape[0]} is not a Unicode character", escape.start())
         return chr(code)

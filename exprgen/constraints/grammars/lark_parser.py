@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from lark import Lark, Token, Tree, UnexpectedInput
+from lark import Lark, UnexpectedInput
 from lark.lexer import TerminalDef
 from lark.load_grammar import Grammar as LarkGrammar
 from lark.load_grammar import load_grammar
 
 from exprgen.constraints.grammars.lark_expansion import check_expansion
+from exprgen.constraints.grammars.lark_lists import LongLists
 from exprgen.constraints.grammars.lark_table import TableBuilder
 from exprgen.errors import GrammarError, one_line
 
@@ -40,9 +41,17 @@ def load(text: str, source_path: str | None) -> Loaded:
         check_length(imports[path])
         return path, imports[path]
 
-    with lark_errors(imports=imports):
-        grammar, _ = load_grammar(text, source_path or "<string>", [read_import], False)
-    _check_terminal_lengths(grammar)
+    def read(text: str) -> LarkGrammar:
+        imports.clear()
+        with lark_errors(imports=imports):
+            return load_grammar(text, source_path or "<string>", [read_import], False)[0]
+
+    lists = LongLists(text)
+    try:
+        grammar = read(lists.text)
+        lists.put_back(grammar)
+    except GrammarError:
+        grammar = read(text)  # so that the message shows the user's own lines
     return Loaded(grammar, imports, len(text))
 
 
@@ -101,25 +110,6 @@ def label(terminal: TerminalDef) -> str:
         return str(terminal.name)
     written = " ".join((terminal.pattern.raw or f"/{terminal.pattern.to_regexp()}/").splitlines())
     return written if len(written) <= _LONGEST_LABEL else written[:_LONGEST_LABEL] + "..."
-
-
-def _check_terminal_lengths(grammar: LarkGrammar) -> None:
-    """Lark writes a terminal out wherever another uses it, so a few lines can stand for gigabytes."""
-    lengths: dict[int, int] = {}  # by the identity of a tree
-
-    def length(part: Tree | Token) -> int:
-        if not isinstance(part, Tree):
-            return len(part) if isinstance(part, str) else 0
-        if id(part) not in lengths:
-            lengths[id(part)] = sum(map(length, part.children))
-        return lengths[id(part)]
-
-    for name, (tree, _) in grammar.term_defs:
-        with lark_errors():
-            if length(tree) > MAX_GRAMMAR_LENGTH:
-                raise GrammarError(
-                    f"written out, terminal {name} passes the limit of {MAX_GRAMMAR_LENGTH:,} characters"
-                )
 
 
 def _with_labels(message: str, terminals: Collection[TerminalDef]) -> str:

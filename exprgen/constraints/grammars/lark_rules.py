@@ -101,6 +101,8 @@ class _Reader:
         if kind in ("value", "alias") or (kind in ("expansion", "expansions") and len(parts) == 1):
             return self._node(parts[0])
         if kind in ("literal", "range"):
+            if text := _plain_text(tree):
+                return text
             leaf = _leaf(TerminalDef("__ANON_0", self._pattern(tree)))
             return self._terminal(f"/{leaf.pattern}/", leaf) if isinstance(leaf, Regex) else leaf
         if kind == "maybe":
@@ -148,6 +150,8 @@ class _Reader:
     def _listed_texts(self, tree: Tree) -> list[str] | None:
         """If a terminal is just a list of literals. As one regex, a long list would be slow."""
         if tree.data == "literal":
+            if text := _plain_text(tree):
+                return [text]
             pattern = self._pattern(tree)
             return [pattern.value] if pattern.type == "str" and not pattern.flags else None
         if tree.data != "expansions" and (tree.data not in ("expansion", "value") or len(tree.children) != 1):
@@ -157,6 +161,12 @@ class _Reader:
 
     def _pattern(self, tree: Tree) -> Pattern:
         return getattr(self._literals, tree.data)(*tree.children).children[0]
+
+
+def _plain_text(tree: Tree) -> str | None:
+    """Of a literal with no escape and no flag. Lark would have Python compile each one."""
+    written = str(tree.children[0])
+    return written[1:-1] if len(tree.children) == 1 and written[-1] == '"' and "\\" not in written else None
 
 
 def _leaf(terminal: TerminalDef) -> Node:

@@ -1,18 +1,19 @@
-"""The parser for a grammar alone, with the cost of finishing in bytes and, where that is affordable, in tokens."""
+"""The parser for a grammar alone, with the cost of finishing in bytes and in tokens."""
 
 from functools import cached_property
 
+from exprgen.engine.lalr.endings import Endings
 from exprgen.engine.lalr.finishing import Finishing
 from exprgen.engine.lalr.language import Config, Language
 from exprgen.engine.lalr.stacks import Stack
 from exprgen.engine.lalr.summaries import Summaries, TooLargeError
 from exprgen.engine.lalr.table_parser import TableParser
-from exprgen.engine.lexer import UNSPELLABLE, LexerState
-from exprgen.engine.parser import DEAD_END
+from exprgen.engine.lexer import LexerState
 from exprgen.engine.splitter import Lexeme, Splitter
 from exprgen.engine.vocabulary import WHOLE, Suffixes, Vocabulary
 
-# Tokens are counted exactly for a grammar within all three of these. Past them, each byte counts as a token.
+# Tokens are counted exactly for a grammar within all of these. Past them, one shortest ending is counted.
+MAX_EXACT_WIDE_STATES = 200
 MAX_EXACT_BYTE_EDGES = 20_000
 MAX_EXACT_EDGES = 300_000
 MAX_EXACT_TOKEN_VISITS = 10_000_000
@@ -25,6 +26,7 @@ class GrammarParser(TableParser[Stack]):
         super().__init__(language, vocabulary)
         self.bottom = language.stacks.bottom
         self._finishings: list[Finishing] = []  # the one in tokens, once it is built
+        self._endings = Endings(language, vocabulary)
 
     def feed(self, stack: Stack, terminal: int) -> Stack | None:
         return self._language.stacks.feed(stack, terminal)
@@ -38,8 +40,11 @@ class GrammarParser(TableParser[Stack]):
     def token_cost(self, config: Config[Stack]) -> float:
         if self._in_tokens is not None:
             return self._in_tokens.cost(*config)
-        bound = self.byte_bound(config)
-        return bound if bound < UNSPELLABLE else DEAD_END
+        return self._endings.tokens(config)
+
+    @property
+    def cached_entries(self) -> int:
+        return super().cached_entries + len(self._endings)
 
     @property
     def cached_bytes(self) -> int:
@@ -47,6 +52,7 @@ class GrammarParser(TableParser[Stack]):
 
     def clear(self) -> None:
         super().clear()
+        self._endings.clear()
         for finishing in self._finishings:
             finishing.clear()
 
@@ -54,7 +60,7 @@ class GrammarParser(TableParser[Stack]):
     def _in_tokens(self) -> Finishing | None:
         """Built when a budget first gets tight; None if the grammar is too large for that."""
         language = self._language
-        if language.summary_edges > MAX_EXACT_BYTE_EDGES:
+        if language.summary_edges > MAX_EXACT_BYTE_EDGES or language.wide_states > MAX_EXACT_WIDE_STATES:
             return None
         moves = _TokenMoves(self._splitter)
         try:

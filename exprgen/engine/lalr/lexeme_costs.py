@@ -2,9 +2,9 @@
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import count
 
 from exprgen.engine.lalr.grammar import IGNORED
 from exprgen.engine.lalr.scanners import Lexer
@@ -25,7 +25,8 @@ class LexemeCosts:
     def __init__(self, lexer: Lexer, moves: Moves) -> None:
         self._lexer, self._moves = lexer, moves
         self.lexemes: list[Lexeme] = []
-        self._number, self._from_step_end = cache(self._new_lexeme), cache(self._shortest_paths)
+        self._number = cache(self._new_lexeme)
+        self._from_step_end: dict[LexerState, Costs] = {}
         self.of_next = cache(self._skip_ignored)
 
     def of_present(self, state: LexerState, rest: Suffixes = WHOLE) -> Costs:
@@ -33,7 +34,9 @@ class LexemeCosts:
         ends, crossings = self._moves(rest, state)
         costs = self._ending_at_once(state, crossings, rest)
         for following, cost in ends:
-            _lower(costs, self._from_step_end(following), cost)
+            if following not in self._from_step_end:
+                self._from_step_end.update(self._shortest_paths(following))
+            _lower(costs, self._from_step_end[following], cost)
         return costs
 
     def _skip_ignored(self, scanner: int, restriction: int, rest: Suffixes) -> Costs:
@@ -53,22 +56,39 @@ class LexemeCosts:
                         costs[number] = before + cost
         return costs
 
-    def _shortest_paths(self, origin: LexerState) -> Costs:
-        """Dijkstra's algorithm over the lexer's states, from `origin` to the end of its lexeme."""
-        costs: Costs = {}
-        queue: list[tuple[float, int, LexerState]] = [(0, 0, origin)]
-        best: dict[LexerState, float] = {origin: 0}
-        tie_breaker = count(1)
-        while queue:
-            before, _, state = heapq.heappop(queue)
-            if before == best[state]:
-                ends, crossings = self._moves(WHOLE, state)
-                _lower(costs, self._ending_at_once(state, crossings, WHOLE), before)
-                for following, cost in ends:
-                    if before + cost < best.get(following, math.inf):
-                        best[following] = before + cost
-                        heapq.heappush(queue, (before + cost, next(tie_breaker), following))
-        return costs
+    def _shortest_paths(self, origin: LexerState) -> dict[LexerState, Costs]:
+        """The costs from `origin` and from every new state that it leads to, all in one pass.
+
+        This is Dijkstra's algorithm run backward, once for each lexeme, from the states in which that lexeme ends.
+        """
+        known, states, numbers = self._from_step_end, [origin], {origin: 0}
+        sources: list[list[tuple[int, float]]] = [[]]  # for each state, those that step to it
+        queues: dict[int, list[tuple[float, int]]] = defaultdict(list)  # by lexeme
+        for number, state in enumerate(states):
+            ends, crossings = self._moves(WHOLE, state)
+            direct = self._ending_at_once(state, crossings, WHOLE)
+            for following, cost in ends:
+                if following in known:
+                    _lower(direct, known[following], cost)
+                    continue
+                if following not in numbers:
+                    numbers[following] = len(states)
+                    states.append(following)
+                    sources.append([])
+                sources[numbers[following]].append((number, cost))
+            for lexeme, cost in direct.items():
+                queues[lexeme].append((cost, number))
+        costs: list[Costs] = [{} for _ in states]
+        for lexeme, queue in queues.items():
+            queue.sort()
+            while queue:
+                cost, number = heapq.heappop(queue)
+                if lexeme not in costs[number]:
+                    costs[number][lexeme] = cost
+                    for source, step in sources[number]:
+                        if lexeme not in costs[source]:
+                            heapq.heappush(queue, (cost + step, source))
+        return dict(zip(states, costs, strict=True))
 
     def _ending_at_once(self, state: LexerState, crossings: Iterable[Lexeme], rest: Suffixes) -> Costs:
         """The lexemes that end inside the next step and, between two steps, those that end right here."""

@@ -38,7 +38,7 @@ class _Inside(NamedTuple):
     previous: int
 
 
-class _ScannerState(LexerState):
+class ScannerState(LexerState):
     """Between two characters."""
 
     __slots__ = ("_alphabet", "targets")
@@ -64,7 +64,7 @@ class Lexer:
     def __init__(self, grammar: Grammar) -> None:
         self._terminals = grammar.terminals
         self._patterns = Patterns(grammar.terminals)
-        self._alphabet = self._patterns.alphabet
+        self.alphabet = self._patterns.alphabet
         self._state_count = 0
         self._restrictions: list[FollowRestriction] = []
         # Caches of this lexer's own, so that they go when it goes.
@@ -81,19 +81,19 @@ class Lexer:
         ]
         self._scanners = list(scanners)
         self.first_restriction = self._number(
-            FollowRestriction(self._alphabet.everything, (), self._patterns.lookbehind_class[Alphabet.EDGE])
+            FollowRestriction(self.alphabet.everything, (), self._patterns.lookbehind_class[Alphabet.EDGE])
         )
 
     def first_bytes(self, restriction: int) -> list[int]:
         """No other byte can follow a lexeme that ends with this restriction."""
         classes = classes_in(self._restrictions[restriction].next_classes)
-        return [byte for character in classes for byte in self._alphabet.ascii[character]] + list(range(0xC2, 0xF5))
+        return [byte for character in classes for byte in self.alphabet.ascii[character]] + list(range(0xC2, 0xF5))
 
     def _start(self, scanner: int, restriction: int) -> LexerState:
         """The state between two lexemes."""
         may_end = self._restrictions[restriction].next_classes >> Alphabet.EDGE & 1
         targets = partial(self._targets, *self._scanner_threads(scanner), self._restrictions[restriction])
-        return _ScannerState(((END, self.first_restriction),) if may_end else (), self._alphabet, targets)
+        return ScannerState(((END, self.first_restriction),) if may_end else (), self.alphabet, targets)
 
     def _threads_of(self, scanner: int) -> tuple[_Threads, _Threads]:
         """The first threads of a scanner's patterns, and of its keywords."""
@@ -132,7 +132,7 @@ class Lexer:
             raise LimitError(f"terminal {name} takes the lexer past its limit of {MAX_LEXER_STATES:,} states")
         own = self._closure(inside.threads, inside.previous, True)
         rivals = self._closure(inside.rivals, inside.previous, True)
-        open_classes = self._alphabet.everything  # the next characters before which no rival matches
+        open_classes = self.alphabet.everything  # the next characters before which no rival matches
         for _, mask, _ in rivals.matches:
             open_classes &= ~mask
         keywords = [match[0] for match in self._closure(inside.keywords, inside.previous, False).matches]
@@ -148,7 +148,7 @@ class Lexer:
                 emits.append((IGNORED if terminal.ignored else retyped, self._number(restriction)))
         onward = self._restriction(open_classes, frozenset(rivals.steps), inside.previous)
         targets = partial(self._targets, inside.threads, inside.keywords, onward)
-        return _ScannerState(tuple(emits), self._alphabet, targets)
+        return ScannerState(tuple(emits), self.alphabet, targets)
 
     def _restriction_from(
         self, next_classes: int, rival_steps: frozenset[tuple[int, int]], previous: int
@@ -158,7 +158,7 @@ class Lexer:
         for character, nodes in sorted(_by_class((node, mask & next_classes) for node, mask in rival_steps).items()):
             threads = frozenset(nodes)
             matches = self._closure(threads, self._patterns.lookbehind_class[character], True).matches
-            if sum(mask for _, mask, _ in matches) == self._alphabet.everything:
+            if sum(mask for _, mask, _ in matches) == self.alphabet.everything:
                 next_classes &= ~(1 << character)
             else:
                 rivals.append((character, threads))
