@@ -48,6 +48,15 @@ class LexerState:
     def after(self, byte: int) -> "LexerState | None":
         return (self._row or self.row).get(byte)
 
+    def run(self, text: bytes, at: int) -> "tuple[LexerState | None, int]":
+        """Reads a byte or more from `at`, but never past a place where the lexeme may end. Also says how far."""
+        state: LexerState | None = self
+        while state:
+            state, at = (state._row or state.row).get(text[at]), at + 1
+            if at == len(text) or (state and state.whole):
+                break
+        return state, at
+
     def find_edges(self) -> Edges:
         raise NotImplementedError
 

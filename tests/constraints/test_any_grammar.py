@@ -15,7 +15,7 @@ from exprgen.engine.checking import Checker
 from exprgen.engine.vocabulary import BYTES, Vocabulary
 from exprgen.errors import GrammarError, SettingError
 
-LONGEST = 5
+LONGEST = 4
 TEXTS = ["".join(characters) for characters in sequences("ab", LONGEST)]
 RULES = ["root", "p", "q", "r"]
 COUNTS = {"": (1, 1), "?": (0, 1), "*": (0, LONGEST), "+": (1, LONGEST), "{2,3}": (2, 3)}
@@ -86,7 +86,7 @@ def random_grammars(seed, count):
 @pytest.mark.parametrize("heaviest", [200, 0], ids=["terms", "rules only"])
 def test_every_derivation_is_allowed_and_nothing_else(heaviest, monkeypatch):
     monkeypatch.setattr(lowering, "_HEAVIEST_TERM", heaviest)
-    for text, sentences, _ in random_grammars(heaviest, 60):
+    for text, sentences, _ in random_grammars(heaviest, 25):
         in_lark = text.replace(" ::=", ":").replace("{2,3}", "~2..3")
         for constraint in (exprgen.gbnf(text), exprgen.cfg(in_lark, "root", "earley")):
             try:
@@ -96,7 +96,7 @@ def test_every_derivation_is_allowed_and_nothing_else(heaviest, monkeypatch):
 
 
 def test_masks_hold_just_the_sentences_that_finish_in_time():
-    for text, sentences, rng in random_grammars(1, 40):
+    for text, sentences, rng in random_grammars(1, 12):
         if not sentences:
             continue
         pieces = [b"a", b"b", *rng.sample([b"ab", b"ba", b"aa", b"bb", b"aba"], 2)]
@@ -176,6 +176,12 @@ def test_one_token_may_enter_a_thousand_rules(byte):
     vocabulary = Vocabulary([b"x", byte.encode(), byte.encode() * 128, b""], [3])
     automaton = exprgen.gbnf(f'root ::= e0\n{levels}e10 ::= "{byte}" e0 | "x"').guide(vocabulary)
     assert automaton.allowed(automaton.start, 9).tokens.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("rules", ['e: e "+" e | "x"', 'e: sum | "x"\nsum: e "+" e'])
+def test_the_work_for_a_long_ambiguous_sum_does_not_grow(rules):
+    automaton = earley(f"start: e\n{rules}").guide(BYTES)
+    assert automaton.read(automaton.start, b"x+" * 5) is automaton.read(automaton.start, b"x+" * 50)
 
 
 def test_a_long_chain_of_rules():

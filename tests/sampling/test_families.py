@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from support import EOS, tiny_decoder
+from support import DEVICES, EOS, tiny_decoder
 from transformers import AutoModelForCausalLM, Gemma3Config
 
 import exprgen
@@ -56,13 +56,14 @@ def test_every_family_is_tested():
 
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FAMILIES)
 @torch.no_grad()
-def test_logits_match_in_every_kernel(name, monkeypatch):
-    model, rng = with_lora(family(name)), np.random.default_rng(0)
+def test_logits_match_in_every_kernel(name, device, monkeypatch):
+    model, rng = with_lora(family(name)).to(device), np.random.default_rng(0)
     trunk = rng.integers(100, 900, 40).tolist()
     texts = [trunk[:shared] + rng.integers(100, 900, 9).tolist() for shared in (40, 33, 3, 0)]
-    expected = torch.cat([model(input_ids=torch.tensor([text])).logits[0] for text in texts])
+    expected = torch.cat([model(input_ids=torch.tensor([text], device=device)).logits[0] for text in texts])
     for fixed_shapes, dense_call in ((False, 10**9), (False, 0), (True, 0)):
         monkeypatch.setattr("exprgen.sampling.forward.attention._DENSE_CALL", dense_call)
         monkeypatch.setattr("exprgen.sampling.forward.attention._SPARSE_CALL", 0)
@@ -73,10 +74,11 @@ def test_logits_match_in_every_kernel(name, monkeypatch):
         assert (runner.logits(hidden, rows, rows) - expected[:, rows]).abs().max() < 1e-3
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FAMILIES)
 @torch.no_grad()
-def test_texts_match_after_rows_fork_and_finish(name, tokenizer):
-    model = family(name)
+def test_texts_match_after_rows_fork_and_finish(name, device, tokenizer):
+    model = family(name).to(device)
     config, modules = deepcopy(model.config.to_dict()), list(model.modules())
 
     def outputs(**options):
@@ -90,7 +92,7 @@ def test_texts_match_after_rows_fork_and_finish(name, tokenizer):
     for output in drawn[:6]:
         ids, expected = tokenizer.encode(PROMPTS[0]), 0.0
         processor = exprgen.GrammarLogitsProcessor(LISTS, tokenizer, 10)
-        logits = model(input_ids=torch.tensor([ids + output.token_ids[:-1]])).logits[0, len(ids) - 1 :]
+        logits = model(input_ids=torch.tensor([ids + output.token_ids[:-1]], device=device)).logits[0, len(ids) - 1 :]
         for token, scores in zip(output.token_ids, logits, strict=True):
             expected += float(processor(torch.tensor([ids]), scores[None]).log_softmax(1)[0, token])
             ids.append(token)

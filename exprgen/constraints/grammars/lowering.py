@@ -191,23 +191,31 @@ class _Lowering:
 
 
 def _with_loops(name: str, body: Node) -> Node:
-    """Turns `a: x a | a y | z` into `a: x* z y*`, which may then become a term."""
+    """Turns `a: x a | a y | z` into `a: x* z y*`, which may then become a term.
+
+    An option `a "+" a` adds `("+" a)?` at the end. One round is enough, since the inner `a` can take all the others.
+    So a long sum has one reading, and not one for each way to bracket it.
+    """
     options = body.options if isinstance(body, Choice) else (body,)
     if isinstance(body, Repeat) and (body.fewest, body.most) == (0, 1):
         options = (body.body, NO_TEXT)
     itself = (Name(name),)
-    before, after, middle = [], [], []
+    before, middle, after, last = (list[Node]() for _ in range(4))
     for option in options:
         parts = parts_of(option)
         if parts[:1] == itself:
-            after.append(row(parts[1:]))
+            (last if parts[1:][-1:] == itself else after).append(row(parts[1:]))
         elif parts[-1:] == itself:
             before.append(row(parts[:-1]))
         else:
             middle.append(option)
-    if not before and not after:
+    if len(middle) == len(options):
         return body
-    return row([Repeat(choice(before))] * bool(before) + [choice(middle)] + [Repeat(choice(after))] * bool(after))
+
+    def repeated(options: list[Node], most: float = math.inf) -> list[Node]:
+        return [Repeat(choice(options), 0, most)] if options else []
+
+    return row([*repeated(before), choice(middle), *repeated(after), *repeated(last, 1)])
 
 
 def _factored(options: list[Symbols], depth: int = 0) -> list[Symbols]:

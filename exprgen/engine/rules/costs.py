@@ -9,6 +9,8 @@ from exprgen.engine.rules.rule import Fresh, Rule, Symbol, Symbols
 from exprgen.engine.terms.lexicon import Lexicon, Spellings
 from exprgen.engine.vocabulary import WHOLE, Suffixes
 
+_MOST_SPELT = 6  # of the options of a rule, the shortest in bytes
+
 KeyT = TypeVar("KeyT", bound=Hashable)
 AnswerT = TypeVar("AnswerT")
 
@@ -17,6 +19,7 @@ class Costs:
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
         self._bytes: dict[Symbol | Symbols, float] = {(): 0}
+        self._finite: dict[Rule, bool] = {}
         self._live: dict[Rule, list[Symbols]] = {}
         self._spellings: dict[tuple[Rule | Symbols, Suffixes], Spellings] = {}
 
@@ -37,7 +40,7 @@ class Costs:
         return options
 
     def in_tokens(self, symbols: Symbols, rest: Suffixes) -> Spellings:
-        """The best way to tokenize any of their texts that is shortest in bytes, starting with `rest` of a token."""
+        """The best way to tokenize one of their short texts, starting with `rest` of a token."""
         return solved((symbols, rest), self._spell, self._spellings)
 
     def _of_symbol(self, symbol: Symbol) -> float:
@@ -83,15 +86,30 @@ class Costs:
             found = list(stale)[::-1]
         known.update(costs)  # type: ignore[arg-type]
 
+    def _is_finite(self, symbols: Symbols) -> bool:
+        """Whether no rule among them, or among the short options of those, ever comes back to itself."""
+        opened: set[Rule] = set()
+
+        def ask(rule: Rule) -> Generator[Rule, bool, bool]:
+            opened.add(rule)
+            for inner in (symbol for option in rule.short_options() for symbol in option if isinstance(symbol, Rule)):
+                if (inner in opened and inner not in self._finite) or not (yield inner):
+                    return False
+            return True
+
+        return all(solved(symbol, ask, self._finite) for symbol in symbols if isinstance(symbol, Rule))
+
     def _spell(
         self, key: tuple[Rule | Symbols, Suffixes]
     ) -> Generator[tuple[Rule | Symbols, Suffixes], Spellings, Spellings]:
         what, first_rest = key
         best: Spellings = {}
         if isinstance(what, Rule):
+            # A shortest option always leads to an end. A longer one could lead back to this rule.
             least = self._of_symbol(what)
-            for option in what.short_options():
-                if self.in_bytes(option) == least:
+            for option in sorted(what.short_options(), key=self.in_bytes)[:_MOST_SPELT]:
+                cost = self.in_bytes(option)
+                if cost < math.inf and (cost == least or self._is_finite(option)):
                     lower(best, (yield option, first_rest), 0)
             return best
         best[first_rest] = 0

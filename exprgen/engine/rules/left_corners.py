@@ -134,9 +134,11 @@ class _Cycle:
             for level in self._levels:
                 climbs |= dict.fromkeys(level, ListedRule([()] if goal in level else []))
             for member, climb in climbs.items():
-                climb.listed += [
-                    (*more, climbs[above]) for above, more in self._steps[member] if more or climbs[above] is not climb
-                ]
+                for above, more in self._steps[member]:
+                    if more[-1:] == (rule,) and (above is goal or self._steps[above] == [(goal, ())]):
+                        climb.listed.append(more)  # the inner rule can climb on by itself, which spares readings
+                    elif more or climbs[above] is not climb:
+                        climb.listed.append((*more, climbs[above]))
             goal.listed = [(seed, climbs[member]) for member, seed in seeds.items()]
             if rule is not goal:
                 rule.listed = [(goal,), ()]

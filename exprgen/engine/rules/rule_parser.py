@@ -31,9 +31,9 @@ class _Capture(NamedTuple):
     def whole(self) -> bool:
         return self.state.whole
 
-    def after(self, byte: int) -> "_Capture | None":
-        state = self.state.after(byte)
-        return state and _Capture(state, self.text + bytes([byte]))
+    def run(self, text: bytes, at: int) -> "tuple[_Capture | None, int]":
+        state, end = self.state.run(text, at)
+        return state and _Capture(state, self.text + text[at:end]), end
 
 
 Config = tuple[Frame, LexerState | _Capture]  # what follows the present terminal, and the place within that terminal
@@ -57,20 +57,22 @@ class RuleParser(Parser[Config]):
         return self._first
 
     def read(self, configs: Collection[Config], text: bytes) -> list[Config]:
-        for byte in text:
-            moved: list[Config] = []
-            for frame, state in configs:
-                if target := state.after(byte):
-                    moved.append((frame, target))
-                if state.whole:
-                    moved += self._begun(self._ended(frame, state), byte)
-            configs = moved if len(moved) < _JOINED_FROM else self._joined(moved)
-        # A finished terminal gives way to what follows it, so that equal readings are equal configs.
-        return [
-            (self._ended(frame, state), EMPTY) if _lexer_state(state) is EMPTY else (frame, state)
-            for frame, state in configs
-            if self._lexicon.distances.of(_lexer_state(state)) != DEAD_END
-        ]
+        waiting = {0: list(configs)}  # by the number of bytes that they have read
+        for at in range(len(text)):
+            here = waiting.pop(at, ())
+            for frame, state in here if len(here) < _JOINED_FROM else self._joined(here):
+                onward = self._begun(self._ended(frame, state)) if state.whole else []
+                for following, begun in onward if state is EMPTY else [(frame, state), *onward]:
+                    target, end = begun.run(text, at)
+                    if target:
+                        waiting.setdefault(end, []).append((following, target))
+        live: list[Config] = []
+        for frame, state in waiting.get(len(text), ()):
+            if (plain := _lexer_state(state)) is EMPTY:  # it gives way, so that equal readings are equal configs
+                live.append((self._ended(frame, state), plain))
+            elif isinstance(plain, Words) or self._lexicon.distances.of(plain) != DEAD_END:
+                live.append((frame, state))
+        return live if len(live) < _JOINED_FROM else self._joined(live)
 
     def accepts(self, configs: Collection[Config]) -> bool:
         return any([state.whole and frame.cost == 0 for frame, state in configs])  # noqa: C419
@@ -165,14 +167,12 @@ class RuleParser(Parser[Config]):
         self._costs, self._reaches = costs, Reaches(self._lexicon, costs, self._vocabulary)
         self._token_costs: dict[tuple[Frame, Suffixes], float] = {}
 
-    def _begun(self, frame: Frame, byte: int) -> list[Config]:
-        """The configs in which `byte` begins the next terminal."""
-        configs: list[Config] = []
-        for following, symbol in frame.starts or self._frames.starts(frame):
-            state = _Capture(first_state(symbol, following.taken), b"") if isinstance(symbol, Fresh) else symbol
-            if target := state.after(byte):
-                configs.append((following, target))
-        return configs
+    def _begun(self, frame: Frame) -> list[Config]:
+        """At the start of each terminal that can come next."""
+        return [
+            (following, _Capture(first_state(symbol, following.taken), b"") if isinstance(symbol, Fresh) else symbol)
+            for following, symbol in frame.starts or self._frames.starts(frame)
+        ]
 
     def _ended(self, frame: Frame, state: LexerState | _Capture) -> Frame:
         return self._frames.after_fresh(frame, state.text) if isinstance(state, _Capture) else frame

@@ -43,7 +43,7 @@ class Distances:
         return self._ranked[state, taken]
 
     def closing(self, state: LexerState) -> LexerState:
-        """Only the shortest texts of the state or, if it has just a few words, all of them."""
+        """Only the shortest texts of the state, but for optional spaces. If it has just a few words, all of them."""
         if isinstance(state, Words) and len(state.texts) <= _FEW_WORDS:
             return state
         return self._closings.get(state) or self._closings.setdefault(state, self._new_closing(state))
@@ -127,6 +127,7 @@ class _Closing(LexerState):
         left = distances.of(self._state)
         return [
             (members, distances.closing(target))
-            for members, target in (self._state.edges if 0 < left < math.inf else [])
-            if target.least < left and distances.price(members) + distances.of(target) == left
+            for members, target in (self._state.edges if left < math.inf else [])
+            # An optional space often saves a token.
+            if target.least <= left and distances.price(members) + distances.of(target) <= left + (members == b" ")
         ]

@@ -39,9 +39,11 @@ def sequence(*parts: Term) -> Term:
 def either(options: Iterable[Term]) -> Term:
     members = {each for option in options for each in (option.members if isinstance(option, _Either) else [option])}
     members.discard(NOTHING)
+    if ANYTHING in members:
+        return ANYTHING
     if len(members) > 1:
-        return ANYTHING if ANYTHING in members else shared(_Either, frozenset(members))
-    return members.pop() if members else NOTHING
+        members = _counts_joined(members)
+    return shared(_Either, frozenset(members)) if len(members) > 1 else members.pop() if members else NOTHING
 
 
 def all_of(terms: Iterable[Term]) -> Term:
@@ -114,11 +116,36 @@ def _then(head: Term, tail: Term) -> Term:
         head = head.tail
     for part in (head, *reversed(heads)):
         following, rest = (tail.head, tail.tail) if isinstance(tail, _Sequence) else (tail, EMPTY)
-        if isinstance(part, _Ahead) and isinstance(following, _Ahead):
+        # Beside any text at all, the rounds that a repeat need not make change nothing.
+        if following is ANYTHING and isinstance(part, _Repeat) and part.most > part.fewest:
+            tail = _then(repeat(part.body, part.fewest, part.fewest), tail)
+        elif part is ANYTHING and isinstance(following, _Repeat) and following.most > following.fewest:
+            tail = sequence(part, repeat(following.body, following.fewest, following.fewest), rest)
+        elif isinstance(part, _Ahead) and isinstance(following, _Ahead):
             tail = _then(ahead(all_of([part.rest, following.rest])), rest)
         elif part is not EMPTY and tail is not NOTHING and not (part is ANYTHING and following is ANYTHING):
-            tail = shared(_Sequence, part, tail)
+            tail = part if tail is EMPTY else shared(_Sequence, part, tail)
     return tail
+
+
+def _counts_joined(members: set[Term]) -> set[Term]:
+    """`x{2,4}y|x{3,5}y` is `x{2,5}y`. A repeat that can begin in many places would else have a state for each subset."""
+    alike: dict[tuple[Term, Term], list[tuple[int, float, Term]]] = {}
+    for member in members:
+        head, tail = (member.head, member.tail) if isinstance(member, _Sequence) else (member, EMPTY)
+        if isinstance(head, _Repeat):
+            alike.setdefault((head.body, tail), []).append((head.fewest, head.most, member))
+    for (body, tail), repeats in alike.items():
+        if len(repeats) > 1:
+            members.difference_update(member for _, _, member in repeats)
+            counts: list[tuple[int, float]] = []
+            for fewest, most in sorted(each[:2] for each in repeats):
+                if counts and fewest <= counts[-1][1] + 1:
+                    counts[-1] = counts[-1][0], max(counts[-1][1], most)
+                else:
+                    counts.append((fewest, most))
+            members.update(_then(repeat(body, *count), tail) for count in counts)
+    return members
 
 
 def _behind_all(terms: Iterable[Term]) -> frozenset[CharacterSet]:

@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from operator import itemgetter
 
 from exprgen.engine.lexer import Edges, LexerState
 from exprgen.engine.terms.term import EDGE, EMPTY, NOTHING, CharacterSet, Term, character_set, shared
 
-_SHARED_UP_TO = 32  # bytes left of a single word
+_SHARED_UP_TO = 32  # words, or bytes left of a single word
 
 
 def words(texts: Iterable[bytes]) -> Term:
@@ -24,20 +23,30 @@ class Words(Term):
         shortest = min(map(len, texts)) - depth
         super().__init__(shortest == 0, shortest if is_ascii else -(-shortest // 4))
         self.texts, self.depth, self._is_ascii = texts, depth, is_ascii
-        self._following: dict[int, Term] = {}
+        self._following: dict[bytes, Term | None] = {}
+
+    def read(self, piece: bytes) -> Term | None:
+        texts, depth = self.texts, self.depth
+        if len(texts) == 1:
+            return _state(texts, depth + len(piece), self._is_ascii) if texts[0].startswith(piece, depth) else None
+        following = self._following
+        if piece not in following:
+            begun = texts[0][:depth] + piece
+            first = bisect_left(texts, begun)
+            texts = texts[first : bisect_left(texts, begun + b"\xff", first)]  # no UTF-8 has that byte
+            following[piece] = _state(texts, len(begun), self._is_ascii) if texts else None
+        return following[piece]
 
     def after(self, byte: int) -> Term | None:
-        following = self._following.get(byte)
-        if following is None:
-            texts, depth = self.texts, self.depth
-            if len(texts) > 1:
-                next_byte = itemgetter(depth)
-                first = bisect_left(texts, byte, self.whole, key=next_byte)
-                texts = texts[first : bisect_left(texts, byte + 1, first, key=next_byte)]
-            if not texts or len(texts[0]) == depth or texts[0][depth] != byte:
-                return None
-            following = self._following.setdefault(byte, _state(texts, depth + 1, self._is_ascii))
-        return following
+        return self.read(bytes([byte]))
+
+    def run(self, text: bytes, at: int) -> tuple[Term | None, int]:
+        piece = text[at : at + (int(self.least) or 1)]
+        return self.read(piece), at + len(piece)
+
+    def forget(self) -> None:
+        super().forget()
+        self._following = {}
 
     def find_edges(self) -> Edges:
         firsts = dict.fromkeys([text[self.depth] for text in self.texts[self.whole :]])
@@ -48,10 +57,7 @@ class Words(Term):
         return frozenset(character_set(((ord(first), ord(first) + 1),)) for first in firsts)
 
     def step(self, character: int, previous: int = EDGE) -> Term:
-        state: Term | None = self
-        for byte in chr(character).encode(errors="surrogatepass"):
-            state = state.after(byte) if isinstance(state, Words) else None
-        return state or NOTHING
+        return self.read(chr(character).encode(errors="surrogatepass")) or NOTHING
 
 
 def avoiding(state: LexerState, rivals: LexerState | None) -> LexerState:
@@ -72,6 +78,10 @@ class Avoiding(Term):
         base = self.base.after(byte)
         return base and avoiding(base, self.rivals.after(byte))
 
+    def run(self, text: bytes, at: int) -> tuple[LexerState | None, int]:
+        base, end = self.base.run(text, at)
+        return base and avoiding(base, self.rivals.read(text[at:end]) if isinstance(self.rivals, Words) else None), end
+
     def find_edges(self) -> Edges:
         firsts = b"".join([members for members, _ in self.rivals.edges])
         apart = [(others, target) for members, target in self.base.edges if (others := members.translate(None, firsts))]
@@ -80,7 +90,8 @@ class Avoiding(Term):
 
 def _state(texts: tuple[bytes, ...], depth: int, is_ascii: bool) -> Term:
     """Names recur from schema to schema, and all of them end in a quote, so the end of a single word is shared."""
-    if len(texts) > 1 or len(texts[0]) - depth > _SHARED_UP_TO:
+    if len(texts) > _SHARED_UP_TO:
         return Words(texts, depth, is_ascii)
-    rest = texts[0][depth:]
-    return shared(Words, (rest,), 0, is_ascii) if rest else EMPTY
+    if len(texts) == 1 and len(texts[0]) - depth <= _SHARED_UP_TO:
+        texts, depth = (texts[0][depth:],), 0
+    return EMPTY if texts == (b"",) else shared(Words, texts, depth, is_ascii)

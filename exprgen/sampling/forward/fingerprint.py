@@ -19,8 +19,11 @@ def fingerprint(model: Model) -> Fingerprint:
     modules: list[Any] = list(model.modules())
     owned = (tensor for module in modules for tensor in (*module._parameters.values(), *module._buffers.values()))
     tensors = list({id(tensor): tensor for tensor in owned if tensor is not None}.values())  # tied weights count once
+    hashed = [tensor for tensor in tensors if tensor.is_cpu]
+    if summaries := [part for tensor in tensors if not tensor.is_cpu for part in _summaries(tensor)]:
+        hashed.append(torch.cat(summaries).cpu())
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        digests = list(pool.map(xxh3_64_intdigest, map(_bytes_to_hash, tensors)))
+        digests = list(pool.map(xxh3_64_intdigest, (_bytes(tensor).numpy().data for tensor in hashed)))
     layouts = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
     switches = [
         (layer.disable_adapters, list(layer.merged_adapters), list(layer.active_adapters), dict(layer.scaling))
@@ -38,8 +41,13 @@ def _options(module: torch.nn.Module) -> list:
     return [type(module), *(value for value in public if isinstance(value, int | float | str))]
 
 
-def _bytes_to_hash(tensor: torch.Tensor) -> memoryview:
-    if not tensor.is_cpu and tensor.dim() == 2:  # exact sums of each row and column spare a copy to the host
-        words = tensor.detach().contiguous().view(torch.int16)
-        tensor = torch.cat([words.sum(0), words.sum(1)])
-    return tensor.detach().reshape(-1).view(torch.uint8).cpu().numpy().data
+def _summaries(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Exact sums of each row and column spare a copy of a matrix to the host."""
+    if tensor.dim() != 2 or tensor.shape[1] * tensor.itemsize % 8 or tensor.storage_offset() * tensor.itemsize % 8:
+        return [_bytes(tensor)]
+    words = tensor.detach().contiguous().view(torch.int64)  # a narrower type would be copied before it is summed
+    return [words.sum(0).view(torch.uint8), words.sum(1).view(torch.uint8)]
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().reshape(-1).view(torch.uint8)

@@ -1,0 +1,155 @@
+"""The forms in which a schema comes, what it means beyond single keywords, and what is refused."""
+
+import dataclasses
+import datetime
+import enum
+import json
+import pickle
+import random
+import uuid
+from typing import Literal
+
+import pydantic
+import pytest
+from common.schemas import read_cases
+from support import ROOT, walk
+
+import exprgen
+from exprgen.engine.checking import Checker
+from exprgen.errors import GrammarError
+
+SHARED = ROOT.parent / "shared" / "data" / "schemas"
+DRAFT_4, DRAFT_7 = (f"http://json-schema.org/draft-0{number}/schema#" for number in (4, 7))
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    GREEN = "green"
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"]
+    colours: set[Colour]
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"]
+    home: pydantic.HttpUrl
+
+
+class Owner(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="Name", min_length=2, max_length=20)
+    born: datetime.datetime
+    id: uuid.UUID | None
+    pet: Cat | Dog = pydantic.Field(discriminator="kind")
+    scores: dict[int, tuple[bool, float]]
+    friends: list["Owner"] = []
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    label: str = ""
+
+
+def accepts(schema, text):
+    return Checker(exprgen.json_schema(schema).syntax).fault(text) is None
+
+
+@pytest.mark.parametrize("kind", [Owner, Dog, Point, list[Point]], ids=str)
+def test_walks_give_instances_of_a_class(kind, vocabulary):
+    constraint, rng = pickle.loads(pickle.dumps(exprgen.json_schema(kind))), random.Random(0)
+    automaton = constraint.guide(vocabulary)
+    for spare in (0, 10, 30, 60):
+        text = walk(automaton, automaton.least_budget() + spare, rng, stubborn=True)
+        assert constraint.parse(text) == pydantic.TypeAdapter(kind).validate_json(text, extra="forbid")
+
+
+def test_a_file_as_users_save_it(tmp_path):
+    schema = {"enum": ["é"]}
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        (path := tmp_path / "schema.json").write_text(json.dumps(schema, ensure_ascii=False, indent=1) + "\r\n", encoding)
+        assert exprgen.json_schema(path) is exprgen.json_schema(json.dumps(schema)) is exprgen.json_schema(schema)
+
+
+def test_whitespace_is_that_of_the_usual_styles_and_bounded():
+    value = {"a": [1, {"b": []}], "c": {}}
+    styles = [{"separators": (",", ":")}, {}, {"indent": 2}, {"indent": "\t"}, {"indent": 8}]
+    assert all(accepts({}, json.dumps(value, **style)) for style in styles)
+    assert not any(accepts({}, text) for text in ("[  1]", "[\n\n1]", "[\n" + " " * 65 + "1]", "1 "))
+
+
+def test_names_and_enum_values_are_only_text(vocabulary):
+    awkward = ['"', "\\", "a|b", ".*", "\n", "\x00", "😀", "\ud800", "", "$ref"]
+    schema = {"type": "object", "properties": {name: {"const": name} for name in awkward}, "required": awkward}
+    automaton = exprgen.json_schema(schema).guide(vocabulary)
+    assert json.loads(walk(automaton, automaton.least_budget(), random.Random(0))) == {name: name for name in awkward}
+
+
+def test_an_escape_hides_no_repeated_key_and_counts_as_one_character():
+    assert not accepts({"properties": {"a": {"type": "null"}}}, r'{"\u0061": 1}')
+    assert not accepts({}, r'{"/": 1, "\/": 2}')
+    assert [accepts({"maxLength": 1}, text) for text in (r'"\ud83d\ude00"', r'"\n\n"', r'"\ud83d"')] == [True, False, False]
+
+
+def test_a_pattern_holds_in_python_and_in_javascript():
+    assert [accepts({"pattern": r"^\d$"}, text) for text in ('"1"', '"١"', r'"1\n"')] == [True, False, False]
+    assert [accepts({"not": {"pattern": r"^\d$"}}, text) for text in ('"a"', '"١"', r'"1\n"')] == [True, False, False]
+
+
+def test_each_draft_is_read_by_its_own_rules():
+    beside = {"$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": {"type": "integer"}}}
+    assert accepts({"$schema": DRAFT_7, **beside}, "2") and not accepts(beside, "2")
+    above = {"$schema": DRAFT_4, "minimum": 1, "exclusiveMinimum": True}
+    assert accepts(above, "1.5") and not accepts(above, "1")
+
+
+def test_readings_do_not_double_with_each_level(vocabulary):
+    def branch(name):
+        return {"type": "object", "properties": {"a": {"$ref": "#"}, name: {}}, "additionalProperties": False}
+
+    automaton = exprgen.json_schema({"anyOf": [branch("x"), branch("y")]}).guide(vocabulary)
+    deep = automaton.read(automaton.start, b'{"a":' * 60)
+    assert len(deep.configs) < 20 and automaton.accepts(automaton.read(deep, b'{}' + b',"y":1}' * 30 + b',"x":1}' * 30))
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"properties": {"a/b": {"$ref": "https://example.invalid/x"}}}, r"\$ref at #/properties/a~1b: .*nothing is fetched"),
+        ({"$ref": "#"}, r"\$ref at #: it leads back to itself"),
+        ({"items": {"pattern": r"(a)\1"}}, "pattern at #/items: .*backreference"),
+        ({"contains": {}, "maxContains": 1}, "maxContains at #"),
+        ({"uniqueItems": True}, "uniqueItems at #"),
+        ({"anyOf": [{}], "unevaluatedProperties": False}, "unevaluatedProperties at #: beside anyOf"),
+        ({"$dynamicRef": "#x"}, r"\$dynamicRef at #"),
+        ({"type": "text"}, "type at #: there is no type 'text'"),
+        ({"minLength": "1"}, "minLength at #: it must be a number"),
+        ({"properties": {"a": "string"}}, "properties at #: a schema is an object"),
+        ({"minItems": 10**9}, "minItems at #: the limit"),
+        ({"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(20)]}, "allOf at #: .*too many"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#"}, "drafts 4 to 2020-12"),
+        ({"const": "a" * 2_000_000}, "longer than the limit"),
+        ({"minimum": float("nan")}, "not JSON"),
+        ("{'type': 'string'}", "not JSON"),
+        ("schema.json", "pass Path"),
+        (type("Plain", (), {}), "Plain has no JSON Schema"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(schema, message):
+    with pytest.raises(GrammarError, match=message):
+        exprgen.json_schema(schema)
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the JSON Schema Test Suite")
+def test_no_invalid_instance_of_the_test_suite_is_accepted():
+    tried = 0
+    for case in read_cases(SHARED / "test-suite-2020-12.jsonl"):
+        try:
+            checker = Checker(exprgen.json_schema(case.schema).syntax)
+        except GrammarError:
+            continue
+        tried += 1
+        assert all(map(checker.fault, case.invalid)), case.name
+    assert tried > 250
