@@ -108,7 +108,7 @@ def _settings(arguments: Namespace) -> dict[str, Any]:
 
 
 def _measure(
-    generator: "exprgen.Generator", decoder: str, tasks: list[exprgen.Task], arguments: Namespace
+    generator: exprgen.Generator, decoder: str, tasks: list[exprgen.Task], arguments: Namespace
 ) -> tuple[dict[str, Any], list[dict]]:
     from common.decoders import GenerateDecoder, count_distinct, judge_all, repeated, shares
     from common.unmasked import UnmaskedDecoder

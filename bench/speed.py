@@ -35,7 +35,7 @@ class Work(NamedTuple):
     n: int
     settings: dict[str, Any]
 
-    def at_most(self, total: int) -> "Work":
+    def at_most(self, total: int) -> Work:
         if len(self.tasks) > self.n:
             return self._replace(tasks=self.tasks[: max(1, total // self.n)])
         return self._replace(n=max(1, min(self.n, total // len(self.tasks))))

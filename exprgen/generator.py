@@ -55,7 +55,7 @@ def load(
     trainable: bool = False,
     cuda_graphs: bool = False,
     overlap: bool = False,
-) -> "Generator":
+) -> Generator:
     """Open a bundled adapter, a folder or a Hub repository.
 
     Without `dtype`, `generator.model` is float32 and the sampler's copy of GPT-2 is bfloat16 or int8 if faster.

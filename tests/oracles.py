@@ -92,5 +92,5 @@ def value(tree, point):
         return (_FUNCTIONS.get(name) or getattr(math, name.replace("arc", "a")))(
             *(value(child, point) for child in children)
         )
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return math.nan

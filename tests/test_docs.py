@@ -41,7 +41,7 @@ def examples(page):
 def run_line(line, tiny_folder):
     *setup, words = map(shlex.split, line.split(" && "))
     if words == ["pytest"]:  # this very run, after the same installation as in CI
-        assert setup[-1][2] in (ROOT / ".ci" / "run").read_text()
+        assert setup[-2][-1] in (ROOT / ".ci" / "run").read_text()
         return
     script, *arguments = words[1:] if words[0] == "python" else ["exprgen/__main__.py", *words[1:]]
     if script == "bench/run.py":

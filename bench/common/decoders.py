@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,11 +70,7 @@ def shares(verdicts: Sequence[Verdict]) -> dict[str, Any]:
     return {**{name: count / len(verdicts) for name, count in counts.items()}, "intervals": intervals}
 
 
-T = TypeVar("T")
-U = TypeVar("U")
-
-
-def shared_map(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+def shared_map[T, U](work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """`map`, with the items dealt out to the processes."""
     if not launched_many():
         return list(map(work, items))

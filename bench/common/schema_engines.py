@@ -64,7 +64,7 @@ def try_case(name: str, model: str, case: Case) -> dict[str, Any]:
     valid, invalid = ([tokens_of(tokenizer, text) for text in texts] for texts in (case.valid, case.invalid))
     try:
         result["calls"] = replay(engine.processor([compiled]), valid[:1], width) if valid else []
-    except (ValueError, RuntimeError, AssertionError):  # a peer's processor raises on a text that it refuses
+    except ValueError, RuntimeError, AssertionError:  # a peer's processor raises on a text that it refuses
         result["calls"] = []
     result["lost"] = sum(not engine.accepts(compiled, tokens) for tokens in valid)
     result["invalid accepted"] = sum(engine.accepts(compiled, tokens) for tokens in invalid)

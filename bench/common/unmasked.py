@@ -37,7 +37,7 @@ class _NoGrammar(Guide[tuple[bytes, int]]):
     def check_budget(self, budget: int) -> None:
         """Any budget will do, since a text may be cut off."""
 
-    def also_ending_on(self, eos: Sequence[int]) -> "_NoGrammar":
+    def also_ending_on(self, eos: Sequence[int]) -> _NoGrammar:
         return self  # every token is allowed already
 
     def own_tokens(self, tokens: Sequence[int]) -> list[int]:

@@ -43,7 +43,7 @@ class Call(NamedTuple):
     sampling: dict[str, Any]
     seed: int = 0
 
-    def split(self, rows: int) -> Iterator["Call"]:
+    def split(self, rows: int) -> Iterator[Call]:
         """The same outputs in calls of at most `rows`, each with seeds of its own."""
         seeds, step = count(self.seed, rows), max(1, rows // self.draws)
         for first, done in product(range(0, len(self.prompts), step), range(0, self.draws, rows)):

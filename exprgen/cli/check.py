@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
     return max([_check_expressions(source, arguments) for source in sources])
 
 
-def _check_strings(constraint: "Constraint", arguments: Namespace) -> int:
+def _check_strings(constraint: Constraint, arguments: Namespace) -> int:
     from exprgen.engine.checking import Checker
     from exprgen.files.rows import open_text
 

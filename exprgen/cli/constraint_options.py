@@ -22,7 +22,7 @@ def add_constraint(parser: ArgumentParser, required: bool) -> None:
     )
 
 
-def chosen_constraint(arguments: Namespace) -> "Constraint | None":
+def chosen_constraint(arguments: Namespace) -> Constraint | None:
     import exprgen
 
     grammar, is_gbnf = arguments.grammar, bool(arguments.grammar and arguments.grammar.suffix.lower() == ".gbnf")

@@ -40,7 +40,7 @@ def add_output(parser: ArgumentParser, flag: str = "--out", help: str = "default
     parser.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
 
-def load_generator(arguments: Namespace) -> "Generator":
+def load_generator(arguments: Namespace) -> Generator:
     from exprgen.generator import load
 
     options = ("device", "dtype", "envelope", "notation", "base_model", "cuda_graphs", "overlap")

@@ -77,7 +77,7 @@ def run(arguments: Namespace) -> None:
                 file.flush()  # however the process ends, it ends between lines
 
 
-def _line(sample: "Sample", format: str) -> str:
+def _line(sample: Sample, format: str) -> str:
     if format == "jsonl":
         task = sample.task
         row = {"vars": task.vars, "ops": task.ops, "cons": "C" if task.constant else None, "expr": sample.text}

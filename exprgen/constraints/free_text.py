@@ -22,7 +22,7 @@ class FreeText:
     until: str
     max_tokens: int | None
 
-    def __add__(self, answer: ConstraintSource) -> "TextThenAnswer":
+    def __add__(self, answer: ConstraintSource) -> TextThenAnswer:
         return TextThenAnswer(self, constraint_of(answer))
 
     def __repr__(self) -> str:

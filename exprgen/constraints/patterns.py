@@ -73,7 +73,8 @@ def parsed_term(items: list[_Item], flags: int) -> Term:
 
 def _from_start(items: list[_Item], flags: int, reading: Reading, anywhere: bool) -> Term:
     """A leading `^` is settled here. As a lookbehind it would be right too, but would make each state larger."""
-    operation, argument = items[0] if items else (None, None)
+    first: _Item = items[0] if items else (None, None)
+    operation, argument = first
     if operation is sre.AT and _is_start(argument, flags):
         return sequence(_sequence(items[1:], flags, reading), ANYTHING if anywhere else EMPTY)
     if operation is sre.SUBPATTERN and not argument[1] and not argument[2]:
@@ -142,9 +143,7 @@ def _anchor(anchor: Any, flags: int, reading: Reading) -> Term:
     word = matched_by(r"\w", flags & re.ASCII)
     word_next = sequence(one_of(word), ANYTHING)
     nexts = {True: ahead(word_next), False: ahead(other_than(word_next))}
-    sides = either(sequence(behind(word, side), nexts[side != (anchor is sre.AT_BOUNDARY)]) for side in (True, False))
-    # Before Python 3.14, `\B` does not match in an empty text.
-    return sequence(sides, either([behind(EVERY_CHARACTER, True), ahead(other_than(EMPTY))]))
+    return either(sequence(behind(word, side), nexts[side != (anchor is sre.AT_BOUNDARY)]) for side in (True, False))
 
 
 def _is_start(anchor: Any, flags: int) -> bool:

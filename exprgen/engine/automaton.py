@@ -40,7 +40,7 @@ class State:
     """What the text so far leaves open. A state never changes; the other fields only remember answers."""
 
     configs: frozenset[Hashable]  # none once the text has ended or left the grammar
-    following: dict[int, "State"] = field(default_factory=dict)  # by token
+    following: dict[int, State] = field(default_factory=dict)  # by token
     grammar_mask: _GrammarMask | None = None
     tight_masks: dict[int, Mask] = field(default_factory=dict)  # by the tokens remaining, where those are not enough
 
@@ -111,7 +111,7 @@ class Automaton(TextGuide[State]):
             raise GrammarError("this tokenizer cannot spell any text of the grammar")
         return int(cost) + 1
 
-    def also_ending_on(self, eos: Iterable[int]) -> "Automaton":
+    def also_ending_on(self, eos: Iterable[int]) -> Automaton:
         pieces, own = self.vocabulary.pieces, self.vocabulary.eos
         more = tuple(sorted({token for token in eos if 0 <= token < len(pieces)}.difference(own)))
         if more and more not in self._with_more_eos:

@@ -19,7 +19,7 @@ class Prefix:
     state: object  # the guide's
     length: int = 0
     finished: bool = False  # it holds an EOS
-    children: dict[int, "Prefix"] = field(default_factory=dict)
+    children: dict[int, Prefix] = field(default_factory=dict)
     preferred: int | None = None  # where a limit had a say: the token that the model would have taken
 
     @property
@@ -34,7 +34,7 @@ class Prefix:
     def is_whole(self) -> bool:
         return self.alive and self.guide.vocabulary.eos[0] in self.grammar_mask.tokens
 
-    def after(self, token: int) -> "Prefix":
+    def after(self, token: int) -> Prefix:
         child = self.children.get(token)
         if child is None:
             finished = self.finished or token in self.guide.vocabulary.eos

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import BudgetError, require_count
 
 NO_BUDGET = 2**31  # so many tokens that the grammar alone decides the mask
-
-StateT = TypeVar("StateT")
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -28,11 +26,15 @@ def narrowed_rows(masks: Sequence[Mask], grammar_masks: Sequence[Mask]) -> list[
     return [row for row, mask in enumerate(masks) if mask.content != grammar_masks[row].content]
 
 
-class Guide(Protocol[StateT]):
+class Guide[StateT](Protocol):
     """An `Automaton`, or something wrapped round one. Its states never change, so texts may share and revisit them."""
 
     vocabulary: Vocabulary
     start: StateT
+
+    if TYPE_CHECKING:  # guides are keys of caches, by their identity
+
+        def __hash__(self) -> int: ...
 
     def advance(self, state: StateT, token: int) -> StateT:
         """Takes any token. After EOS or a token that the grammar forbids, the state is no longer alive."""
@@ -50,7 +52,7 @@ class Guide(Protocol[StateT]):
     def check_budget(self, budget: int) -> None:
         """Raises unless some valid text and its EOS fit."""
 
-    def also_ending_on(self, eos: Sequence[int]) -> "Guide[StateT]":
+    def also_ending_on(self, eos: Sequence[int]) -> Guide[StateT]:
         """The same language, where these tokens end a text too."""
 
     def along(self, tokens: Iterable[int], budget: int) -> list[Mask]:
@@ -62,7 +64,7 @@ class Guide(Protocol[StateT]):
         return masks
 
 
-class TextGuide(Guide[StateT], Protocol[StateT]):
+class TextGuide[StateT](Guide[StateT], Protocol):
     """A constraint on its own. It can read any bytes, and not only tokens, so that other guides can be built on it."""
 
     def read(self, state: StateT, piece: bytes) -> StateT:
@@ -77,7 +79,7 @@ class TextGuide(Guide[StateT], Protocol[StateT]):
         """Tokens that spell `piece` and then begin a text which fits the budget. With none, a prompt is not healed."""
         return []
 
-    def also_ending_on(self, eos: Sequence[int]) -> "TextGuide[StateT]": ...
+    def also_ending_on(self, eos: Sequence[int]) -> TextGuide[StateT]: ...
 
     def check_budget(self, budget: int) -> None:
         require_count("max_new_tokens", budget, 0, BudgetError)

@@ -47,7 +47,7 @@ class Healing(Guide[_Position | None]):
     def check_budget(self, budget: int) -> None:
         self.automaton.check_budget(budget - 1)
 
-    def also_ending_on(self, eos: Sequence[int]) -> "Healing":
+    def also_ending_on(self, eos: Sequence[int]) -> Healing:
         automaton = self.automaton.also_ending_on(eos)
         return self if automaton is self.automaton else Healing(automaton, self.last_token)
 

@@ -35,7 +35,7 @@ class LexerState:
         return edges
 
     @property
-    def row(self) -> dict[int, "LexerState"]:
+    def row(self) -> dict[int, LexerState]:
         """The state after each byte that may come next."""
         row = self._row
         if row is None:
@@ -45,10 +45,10 @@ class LexerState:
             self._row = row
         return row
 
-    def after(self, byte: int) -> "LexerState | None":
+    def after(self, byte: int) -> LexerState | None:
         return (self._row or self.row).get(byte)
 
-    def run(self, text: bytes, at: int) -> "tuple[LexerState | None, int]":
+    def run(self, text: bytes, at: int) -> tuple[LexerState | None, int]:
         """Reads a byte or more from `at`, but never past a place where the lexeme may end. Also says how far."""
         state: LexerState | None = self
         while state:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from exprgen.engine.lexer import UNSPELLABLE
 from exprgen.engine.masks import Tokens
@@ -10,10 +10,9 @@ from exprgen.engine.masks import Tokens
 DEAD_END = math.inf  # the cost of finishing a text that cannot be finished
 
 # One reading of the text so far: a stack and a lexer state. It never changes.
-ConfigT = TypeVar("ConfigT", bound=Hashable)
 
 
-class Parser(Protocol[ConfigT]):
+class Parser[ConfigT: Hashable](Protocol):
     """It reads bytes, and knows what it costs to finish the text. No cost counts EOS.
 
     The guarantee rests on one property of both costs: if either is n, above 0 and to be trusted, then some token leads

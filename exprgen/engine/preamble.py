@@ -88,7 +88,7 @@ class Preamble(TextGuide[_Position]):
     def least_budget(self) -> int:
         return self._free.least_budget() - 1 + self._answer_budget
 
-    def also_ending_on(self, eos: Sequence[int]) -> "Preamble":
+    def also_ending_on(self, eos: Sequence[int]) -> Preamble:
         answer = self._answer.also_ending_on(eos)
         return self if answer is self._answer else Preamble(self._delimiter, self._most, answer)
 

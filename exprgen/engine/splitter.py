@@ -161,7 +161,8 @@ class _Table:
             stopped = np.flatnonzero(self._stops.take(cells))
             found.append((states.take(stopped), places.take(stopped)))
         if found:
-            self._add_stops(*map(np.concatenate, zip(*found, strict=True)), vocabulary, stops)  # type: ignore[call-arg]
+            stopped_in, stopped_at = map(np.concatenate, zip(*found, strict=True))
+            self._add_stops(stopped_in, stopped_at, vocabulary, stops)
         for place, number in zip(places.tolist(), states.tolist(), strict=True):
             _finish_alone(place, self._states[number], vocabulary, stops)
 

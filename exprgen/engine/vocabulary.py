@@ -66,12 +66,12 @@ class Trie:
         self._children: dict[int, Trie] | None = None
 
     @property
-    def children(self) -> dict[int, "Trie"]:
+    def children(self) -> dict[int, Trie]:
         if self._children is None:
             self._children = self._sort_few() if len(self.suffixes) < 4 * FEW else self._sort_many()
         return self._children
 
-    def _sort_few(self) -> dict[int, "Trie"]:
+    def _sort_few(self) -> dict[int, Trie]:
         symbol_at = self._symbols.item
         parts: dict[int, tuple[array, list[int]]] = {}
         for place in array("i", self.suffixes):
@@ -85,7 +85,7 @@ class Trie:
             for byte, (places, tokens) in parts.items()
         }
 
-    def _sort_many(self) -> dict[int, "Trie"]:
+    def _sort_many(self) -> dict[int, Trie]:
         places = np.frombuffer(self.suffixes, dtype=np.int32)
         # Under each byte, the suffixes that go on come first, and then those that end.
         keys = (2 * self._symbols.take(places) + (self._symbols.take(places + 1) == TOKEN_END)).astype(np.uint16)

@@ -1,13 +1,11 @@
 """An expression: its text, its values and its export."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from exprgen.errors import ExpressionError
-from exprgen.expressions.nodes import OPERATOR_NODES, Node, T, fold
+from exprgen.expressions.nodes import OPERATOR_NODES, Node, fold
 from exprgen.expressions.operators import ATOM, OPERATORS, POWER, SIGN, SUM
 
 if TYPE_CHECKING:
@@ -38,7 +36,7 @@ class Expr:
     def constant_count(self) -> int:
         return sum(node.kind == "constant" for node in self.nodes)
 
-    def fold(self, leaf: Callable[[Node], T], apply: Callable[..., T]) -> T:
+    def fold[T](self, leaf: Callable[[Node], T], apply: Callable[..., T]) -> T:
         return fold(self.nodes, leaf, apply)
 
     def infix(self) -> str:
@@ -105,7 +103,7 @@ class Expr:
     def _repr_latex_(self) -> str:
         return f"${self.latex()}$"
 
-    def _one_per_constant(self, constants: Sequence[T]) -> list[T]:
+    def _one_per_constant[T](self, constants: Sequence[T]) -> list[T]:
         if len(constants) != self.constant_count:
             raise ExpressionError(f"{self} has {self.constant_count} constants, but {len(constants)} were given")
         return list(constants)

@@ -1,14 +1,10 @@
 """The nodes of an expression, kept flat in prefix order so that no depth can overflow the call stack."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from exprgen.expressions.operators import OPERATORS
-
-T = TypeVar("T")
 
 
 class Node(NamedTuple):
@@ -34,7 +30,7 @@ def constant_name(variables: Collection[str]) -> str:
     return name
 
 
-def fold(nodes: Sequence[Node], leaf: Callable[[Node], T], apply: Callable[..., T]) -> T:
+def fold[T](nodes: Sequence[Node], leaf: Callable[[Node], T], apply: Callable[..., T]) -> T:
     """Combine from the leaves up, right to left: `apply` gets an operator's name, then its operands' results."""
     results: list[T] = []
     for node in reversed(nodes):

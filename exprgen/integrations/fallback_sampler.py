@@ -58,7 +58,7 @@ class FallbackSampler:
                 states[row] = guides[row].advance(states[row], token)
             remaining -= 1
             only = torch.full_like(scores, -torch.inf)
-            only[rows, tokens] = 0
+            only[rows.tolist(), tokens.tolist()] = 0
             return only
 
         # Whatever the model's own generation_config sets would change the distribution, or cut a text short.

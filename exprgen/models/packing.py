@@ -21,7 +21,7 @@ def pack(sequences: Sequence[Sequence[int]], share: bool = True) -> tuple[dict[s
     width = 0
     for row, group in enumerate(groups):
         columns: dict[tuple[int, int], int] = {}
-        for index in group:
+        for index in group.tolist():
             path = [-1]
             for token in sequences[index]:
                 path.append(columns.setdefault((path[-1], token), len(columns)))
@@ -50,7 +50,7 @@ def reads_trees(model: Model) -> bool:
         inputs, places = pack([[1, 2, 3, 4], [1, 5, 6]], share)
         try:
             logits = model(**{name: value.to(model.device) for name, value in inputs.items()}, use_cache=False).logits
-        except (RuntimeError, TypeError, ValueError):
+        except RuntimeError, TypeError, ValueError:
             return False
         outputs.append(logits.flatten(0, 1)[places[1]].float().log_softmax(-1))
     return torch.allclose(outputs[0], outputs[1], atol=1e-3)

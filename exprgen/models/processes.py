@@ -1,12 +1,10 @@
 """Sharing work among the processes that `accelerate launch` starts."""
 
 import os
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from accelerate import PartialState
-
-T = TypeVar("T")
 
 
 def launched_many() -> bool:
@@ -17,14 +15,14 @@ def is_main() -> bool:
     return not launched_many() or os.environ.get("RANK") == "0"
 
 
-def process_state() -> "PartialState":
+def process_state() -> PartialState:
     import torch
     from accelerate import PartialState
 
     return PartialState(cpu=not torch.cuda.is_available())
 
 
-def gather(part: T) -> list[T]:
+def gather[T](part: T) -> list[T]:
     """Every process's part, in order of rank, on every process."""
     from accelerate.utils import gather_object
 

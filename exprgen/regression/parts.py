@@ -1,7 +1,5 @@
 """An expression on some data, as a tree that gives its values and its exact slope along each constant."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Set
 
 import numpy as np

@@ -71,7 +71,7 @@ class Choices:
         return self.log_probs.argmax(1)
 
     @cached_property
-    def _free_lottery(self) -> "_Lottery":
+    def _free_lottery(self) -> _Lottery:
         return _Lottery(_exp(self._free_log_probs))
 
     def _draw_again(self, rows: np.ndarray, counters: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ class Place(NamedTuple):
     mask: Mask
     state: int
     recent: tuple[int, ...]  # the last three tokens
-    prompt: "PromptIndex"
+    prompt: PromptIndex
 
 
 class PromptIndex:

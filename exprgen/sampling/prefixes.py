@@ -75,13 +75,13 @@ class Draws:
     closed: np.ndarray
 
     @staticmethod
-    def joined(parts: Iterable["Draws"]) -> "Draws":
+    def joined(parts: Iterable[Draws]) -> Draws:
         return Draws(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.node)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Draws":
+    def __getitem__(self, rows: np.ndarray | slice) -> Draws:
         if isinstance(rows, np.ndarray) and rows.dtype == bool:  # once, rather than for each column
             rows = rows.nonzero()[0]
         return Draws(*(column[rows] for column in self._columns()))

@@ -133,6 +133,9 @@ class Weighing:
 
 def _masked(scores: torch.Tensor, masks: Sequence[Mask]) -> torch.Tensor:
     """In place."""
-    for row, mask in zip(scores, masks, strict=True):
-        torch.minimum(row, ceiling(mask, len(row), row.dtype, row.device), out=row)
+    ceilings = [ceiling(mask, scores.shape[1], scores.dtype, scores.device) for mask in masks]
+    if not scores.is_cpu:  # there a call for each row would cost more than this copy
+        return torch.minimum(scores, torch.stack(ceilings), out=scores)
+    for row, own in zip(scores, ceilings, strict=True):
+        torch.minimum(row, own, out=row)
     return scores

@@ -1,7 +1,5 @@
 """The filters that decide which draws become samples, and how many more draws a task needs."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Iterable, Mapping

@@ -86,7 +86,7 @@ def test_masks_allow_only_what_finishes_and_all_that_fits_by_bytes(small_caches,
             try:
                 automaton = exprgen.regex(pattern).guide(vocabulary)
                 automaton.check_budget(budget)
-            except (BudgetError, GrammarError):
+            except BudgetError, GrammarError:
                 continue
             found, tried = reachable(automaton, budget), tried + 1
             assert found and found <= expected.keys(), pattern

@@ -14,7 +14,11 @@ from transformers import AutoTokenizer
 import exprgen
 from exprgen.errors import SettingError
 
-SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}, "age": {"type": "integer"}}, "required": ["name", "age"]}
+SCHEMA = {
+    "type": "object",
+    "properties": {"name": {"type": "string"}, "age": {"type": "integer"}},
+    "required": ["name", "age"],
+}
 GBNF = 'root ::= root "+" root | [0-9]'
 
 
@@ -41,7 +45,8 @@ def test_both_loops_the_processor_and_the_matcher_agree(kind, tiny_model, tokeni
     constraint, is_valid = KINDS[kind][0](), KINDS[kind][1]
     options = {"max_new_tokens": 20, "on_budget": "close"}
     fast, slow = (
-        exprgen.generate(tiny_model, tokenizer, "Answer\n", constraint, fast=fast, **options)[0] for fast in (True, False)
+        exprgen.generate(tiny_model, tokenizer, "Answer\n", constraint, fast=fast, **options)[0]
+        for fast in (True, False)
     )
     assert (fast, fast.closed, fast.value) == (slow, slow.closed, slow.value) and is_valid(fast)
     drawn = exprgen.generate(

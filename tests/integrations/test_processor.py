@@ -259,7 +259,8 @@ def test_a_used_processor_can_be_copied(copy, tiny_model, tokenizer):
 
 def test_masking_needs_no_operator_that_apples_gpus_lack(tokenizer):
     with torch.profiler.profile() as profile:
-        allowed_after(GrammarLogitsProcessor(["start: /[a-z ]+/", PARENS], tokenizer, 8), [X], [OPEN])
+        processor = GrammarLogitsProcessor(["start: /[a-z ]+/", PARENS], tokenizer, 8)
+        processor(torch.tensor([[X], [OPEN]]), torch.zeros(2, EOS + 1, dtype=torch.float16))  # not NumPy's path
     used = {event.name for event in profile.events()}
     assert "aten::minimum" in used and not used & {"aten::take", "aten::put_"}
 

@@ -56,7 +56,7 @@ def is_large(rules: LarkRules) -> bool:
 def parsers_agree(rules: LarkRules, start: str) -> bool:
     try:
         _Proof(rules).check(start)
-    except (_DoubtError, UnsupportedError, RecursionError):  # left recursion too ends here
+    except _DoubtError, UnsupportedError, RecursionError:  # left recursion too ends here
         return False
     return True
 
@@ -185,7 +185,7 @@ class _Proof:
             _require(is_plain(definition))
             _Ways({}, in_regex=True).check(self._regexes(definition), frozenset([Characters(following)]))
         else:
-            onward = _extensions(sorted(set(children(definition)))).values()  # type: ignore[type-var, arg-type]
+            onward = _extensions(sorted(set(children(definition)))).values()  # type: ignore[arg-type]
             _require_apart([_ranges(set().union(*onward)), following])
 
     def _find_openings(self, scanner: Leaves) -> Ranges:

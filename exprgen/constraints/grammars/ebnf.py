@@ -31,17 +31,17 @@ class Name:
 class Row:
     """The parts, one after another."""
 
-    parts: tuple["Node", ...]
+    parts: tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    options: tuple["Node", ...]
+    options: tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Repeat:
-    body: "Node"
+    body: Node
     fewest: int = 0
     most: float = math.inf
 

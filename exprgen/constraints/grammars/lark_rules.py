@@ -88,9 +88,9 @@ class _Reader:
             self._arguments = dict(zip(parameters, arguments, strict=True))
             rules[self._names[name, arguments].name] = self._node(tree)
         ignored = [self._definition(name) for name in self._grammar.ignore]
-        priorities = [each[1][1] for each in self._grammar.term_defs]
-        priorities += [each[3].priority for each in self._grammar.rule_defs]
-        return LarkRules(rules, self._terminals, ignored, any(priorities))
+        of_terminals = [each[1][1] for each in self._grammar.term_defs]
+        of_rules = [each[3].priority for each in self._grammar.rule_defs]
+        return LarkRules(rules, self._terminals, ignored, any(of_terminals) or any(of_rules))
 
     def _node(self, tree: Tree | Symbol) -> Node:
         if isinstance(tree, Symbol):
@@ -110,7 +110,7 @@ class _Reader:
         if kind == "expr":
             return Repeat(self._node(parts[0]), *_counts(*parts[1:]))  # type: ignore[arg-type]
         if kind == "template_usage":
-            template = self._arguments.get(parts[0].name, parts[0])  # type: ignore[attr-defined]
+            template = self._arguments.get(parts[0].name, parts[0])  # type: ignore[union-attr]
             return self._rule(template.name, tuple(map(self._argument, parts[1:])))  # type: ignore[union-attr]
         return (row if kind == "expansion" else choice)(map(self._node, parts))
 

@@ -87,8 +87,8 @@ class _Search:
         for terminal in (*sentence, END):
             scanners.append(stack.scanner)
             if (fed := stacks.feed(stack, terminal)) is None:
-                place = "the end" if terminal == END else self._terminals[terminal]
-                yield Loss(_written(self._plain(sentence)), f"a conflict in its table leaves no way to read {place}")
+                unread = "the end" if terminal == END else self._terminals[terminal]
+                yield Loss(_written(self._plain(sentence)), f"a conflict in its table leaves no way to read {unread}")
                 return
             stack = fed
         spelling = self._spelt(sentence, scanners, 1) or self._spelt(sentence, scanners, _MOST_SPELLINGS)

@@ -35,7 +35,7 @@ class Property(NamedTuple):
 
 
 class _InObject(NamedTuple):
-    index: int  # of the first named property that may still come
+    next_named: int  # the index of the first named property that may still come
     written: int  # counted only as far as it matters
     demands: frozenset[int]
     others: tuple[int, ...]  # how many keys there have been of each kind that is not named
@@ -54,13 +54,14 @@ class ObjectRules:
         self.first = self._between(_InObject(0, 0, frozenset(range(demands)), (0,) * len(others)))
 
     def may_close(self, place: _InObject) -> bool:
-        return self._next_required[place.index] == len(self._named) and not self._is_short(place)
+        return self._next_required[place.next_named] == len(self._named) and not self._is_short(place)
 
     def has_room(self, place: _InObject) -> bool:
-        return place.written < self._most and (place.index < len(self._named) or bool(self._others))
+        return place.written < self._most and (place.next_named < len(self._named) or bool(self._others))
 
     def properties(self, place: _InObject, short: bool) -> Iterator[Symbols]:
         """Each that may come next. With `short`, only those with which a shortest ending can begin."""
+        key: tuple
         index, written, demands, others = place
         last, is_short = self._next_required[index], self._is_short(place)
         written = written + 1 if written < max(self._fewest, 1) or self._most < math.inf else written
@@ -88,7 +89,7 @@ class ObjectRules:
     def _is_short(self, place: _InObject) -> bool:
         return place.written < self._fewest or bool(place.demands)
 
-    def _between(self, place: _InObject) -> "_BetweenProperties":
+    def _between(self, place: _InObject) -> _BetweenProperties:
         return self._places.get(place) or self._places.setdefault(place, _BetweenProperties(self, place))
 
 

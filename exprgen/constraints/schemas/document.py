@@ -31,7 +31,7 @@ class Document:
         resource = self.specification.create_resource(root if self._has_id(root) else _without_id(root))
         self.root = self.node(root, Registry().resolver_with_root(resource), None)
 
-    def node(self, schema: Any, resolver: Any, origin: "tuple[Node, str] | None") -> "Node":
+    def node(self, schema: Any, resolver: Any, origin: tuple[Node, str] | None) -> Node:
         """One for each subschema. `origin` is the node and the keyword that led to it."""
         if id(schema) not in self._nodes:
             if not isinstance(schema, dict | bool):
@@ -63,17 +63,17 @@ class Node:
 
     __slots__ = ("_origin", "_resolver", "document", "schema")
 
-    def __init__(self, document: Document, schema: Any, resolver: Any, origin: "tuple[Node, str] | None") -> None:
+    def __init__(self, document: Document, schema: Any, resolver: Any, origin: tuple[Node, str] | None) -> None:
         self.document, self.schema, self._resolver, self._origin = document, schema, resolver, origin
 
-    def child(self, keyword: str, schema: Any) -> "Node":
+    def child(self, keyword: str, schema: Any) -> Node:
         return self.document.node(schema, self.document.resolver_within(schema, self._resolver), (self, keyword))
 
-    def target(self, keyword: str = "$ref") -> "Node":
+    def target(self, keyword: str = "$ref") -> Node:
         reference = self.schema[keyword]
         try:
             resolved = self._resolver.lookup(reference)
-        except (Unresolvable, AttributeError, TypeError, ValueError):  # the last three for a malformed neighbour
+        except Unresolvable, AttributeError, TypeError, ValueError:  # the last three for a malformed neighbour
             self.refuse(keyword, f"{reference!r} is not in this schema, and nothing is fetched")
         return self.document.node(resolved.contents, resolved.resolver, (self, keyword))
 

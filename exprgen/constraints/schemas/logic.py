@@ -1,7 +1,7 @@
 """The values that meet some claims: the keywords that combine subschemas, worked out on unions of shapes."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from exprgen.constraints.schemas.document import Node
 from exprgen.constraints.schemas.enums import all_but, listed_strings, scalars_among, schema_of
@@ -31,8 +31,6 @@ _COMBINING = {
     *("$ref", "$dynamicRef", "$recursiveRef", "enum", "const", "allOf", "anyOf", "oneOf", "not", "if"),
     *("unevaluatedItems", "unevaluatedProperties", *_DEPENDENCIES),
 }
-
-ShapeT = TypeVar("ShapeT", ArrayShape, ObjectShape)
 
 
 class _UnfinishedError(Exception):
@@ -184,7 +182,7 @@ class Logic:
         objects = self._meet_shapes(first.objects, second.objects, self._object_within if spare else None)
         return first.meet_scalars(second)._replace(arrays=arrays, objects=objects)
 
-    def _meet_shapes(
+    def _meet_shapes[ShapeT: (ArrayShape, ObjectShape)](
         self, first: tuple[ShapeT, ...], second: tuple[ShapeT, ...], within: Callable[[ShapeT, ShapeT], bool] | None
     ) -> tuple[ShapeT, ...]:
         shapes: list[ShapeT] = []

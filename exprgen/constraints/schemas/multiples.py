@@ -17,9 +17,12 @@ _SYMBOLS = frozenset(character_set(((code, code + 1),)) for code in b"-.01234567
 
 
 class _Divisor(NamedTuple):
-    exact: Fraction
+    numerator: int
+    denominator: int
     inexact: tuple[float, ...]  # the divisors that floats only approximate
-    bounds: tuple[Fraction, Fraction | float] | None  # None where only the remainder of the digits is kept
+    times: (
+        tuple[int, float] | None
+    )  # the least and most that it goes into a number; None where only the remainder of the digits is kept
 
 
 def is_multiple(value: Number, divisor: Number) -> bool:
@@ -42,13 +45,14 @@ def multiples_term(divisors: Sequence[Number], bounds: tuple[Number, Number] | N
     exact = Fraction(math.lcm(*(f.numerator for f in fractions)), math.gcd(*(f.denominator for f in fractions)))
     floats = [each for each in divisors if isinstance(each, float)]
     if bounds is None or (not floats and exact.numerator <= _MOST_REMAINDERS):
-        return _state(_Divisor(exact, (), None), 0, -1)
+        return _state(_Divisor(exact.numerator, exact.denominator, (), None), 0, -1)
     places = next(count for count in range(99) if 10**count % exact.denominator == 0)
     high = min(bounds[1], 10 ** (_FLOAT_DIGITS - places) - 1) if floats else bounds[1]
     inexact = tuple(each for each in floats if Fraction(each) != _exact(each))
     if high < bounds[0]:
         return NOTHING
-    return _state(_Divisor(exact, inexact, (_exact(bounds[0]), high if high == math.inf else _exact(high))), 0, -1)
+    times = math.ceil(_exact(bounds[0]) / exact), high if high == math.inf else _exact(high) // exact
+    return _state(_Divisor(exact.numerator, exact.denominator, inexact, times), 0, -1)
 
 
 class _Multiples(Term):
@@ -57,8 +61,8 @@ class _Multiples(Term):
     __slots__ = ("digits", "divisor", "places")
 
     def __init__(self, divisor: _Divisor, digits: int, places: int, least: int) -> None:
-        scale, exact = 10 ** max(places, 0), divisor.exact
-        whole = digits * exact.denominator % (exact.numerator * scale) == 0
+        scale = 10 ** max(places, 0)
+        whole = digits * divisor.denominator % (divisor.numerator * scale) == 0
         super().__init__(whole and all(seems_multiple(digits / scale, each) for each in divisor.inexact), least)
         self.divisor, self.digits, self.places = divisor, digits, places
 
@@ -73,25 +77,26 @@ class _Multiples(Term):
             return _state(divisor, self.digits, 0) if places < 0 else NOTHING
         if not "0" <= symbol <= "9":
             return NOTHING
-        if places >= 0 and 10**places % divisor.exact.denominator == 0:  # finer than the divisor
+        if places >= 0 and 10**places % divisor.denominator == 0:  # finer than the divisor
             return repeat(literal("0")) if self.whole and symbol == "0" else NOTHING
         digits, places = 10 * self.digits + int(symbol), places + (places >= 0)
-        if divisor.bounds is None:
-            digits %= divisor.exact.numerator * 10 ** max(places, 0)
+        if divisor.times is None:
+            digits %= divisor.numerator * 10 ** max(places, 0)
         return _state(divisor, digits, places)
 
 
 def _state(divisor: _Divisor, digits: int, places: int) -> Term:
     """Dead ends are found by arithmetic. The search for an ending would try every number of so many digits."""
-    if divisor.bounds is None or (digits == 0 and places < 0):
+    numerator, denominator, inexact, times = divisor
+    if times is None or (digits == 0 and places < 0):
         return shared(_Multiples, divisor, digits, places, 0)
-    (low, high), step = divisor.bounds, divisor.exact
-    unit, more = Fraction(1, 10**places) if places > 0 else 1, 0
-    while (first := -(-max(digits * unit, low) // step)) * step <= high:
-        last = min(-(-(digits + 1) * unit // step) - 1, first + _MOST_TRIED, high if high == math.inf else high // step)
+    # With `more` digits to come, the number lies from digits * unit / step up to (digits + 1) * unit / step divisors.
+    unit, step, more = denominator, numerator * 10 ** max(places, 0), 0
+    while (first := max(-(-digits * unit // step), times[0])) <= times[1]:
+        last = min(-(-(digits + 1) * unit // step) - 1, first + _MOST_TRIED, times[1])
         # Floats can fail a long run of multiples. A few are tried for each length, and the rest are given up.
-        for times in range(first, int(last) + 1):
-            if all(seems_multiple(times * step.numerator / step.denominator, each) for each in divisor.inexact):
+        for count in range(first, int(last) + 1):
+            if not inexact or all(seems_multiple(count * numerator / denominator, each) for each in inexact):
                 return shared(_Multiples, divisor, digits, places, more)
         if places >= 0:
             break

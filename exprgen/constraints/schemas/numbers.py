@@ -29,7 +29,7 @@ class Span(NamedTuple):
     multiple_of: frozenset[Number] = frozenset()
     no_multiple_of: frozenset[Number] = frozenset()
 
-    def meet(self, other: "Span") -> "Span | None":
+    def meet(self, other: Span) -> Span | None:
         span = Span(
             max(self.lower, other.lower),
             max(self.negated_upper, other.negated_upper),

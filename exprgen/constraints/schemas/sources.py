@@ -4,7 +4,7 @@ import json
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, get_origin
+from typing import Any, NoReturn, cast, get_origin
 
 from exprgen.constraints.constraint import Constraint
 from exprgen.constraints.schemas.syntax import MAX_SCHEMA_LENGTH, build_schema
@@ -18,7 +18,7 @@ def json_schema(schema: dict[str, Any] | bool | str | PathLike[str] | type) -> C
     An output's `value` is the parsed JSON, or an instance of the class.
     """
     if is_class(schema):
-        return _of_class(schema)
+        return _of_class(cast(type, schema))
     if isinstance(schema, PathLike):
         schema = _parsed(_read(Path(schema)), f"the schema {schema}")
     elif isinstance(schema, str):

@@ -126,7 +126,7 @@ class _Builder:
     def _kinds_of_key(self, shape: ObjectShape) -> list[tuple[Term, set[Term]]]:
         """Parts the keys that the schema does not name by the patterns that they match."""
         allowed = other_than(either(keys.names for keys in shape.every if keys.claims is None))
-        kinds = [(allowed, {ANYTHING})] if self._has_text(allowed) else []
+        kinds: list[tuple[Term, set[Term]]] = [(allowed, {ANYTHING})] if self._has_text(allowed) else []
         splitting: list[Keys] = [keys for keys in shape.every if keys.claims is not None] + list(shape.some)
         for pattern in dict.fromkeys(keys.names for keys in splitting if keys.names is not ANYTHING):
             inside = [(all_of([kind, pattern]), matched | {pattern}) for kind, matched in kinds]

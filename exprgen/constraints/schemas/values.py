@@ -45,7 +45,7 @@ class ObjectShape(NamedTuple):
     most: float = math.inf
     refusal: Refusal | None = None
 
-    def meet(self, other: "ObjectShape") -> "ObjectShape | None":
+    def meet(self, other: ObjectShape) -> ObjectShape | None:
         if self is ANY_OBJECT or other is ANY_OBJECT:
             return other if self is ANY_OBJECT else self
         named = {**self.named, **other.named}
@@ -88,7 +88,7 @@ class ArrayShape(NamedTuple):
     unique: Node | None = None  # the subschema that asks for it
     refusal: Refusal | None = None
 
-    def meet(self, other: "ArrayShape") -> "ArrayShape | None":
+    def meet(self, other: ArrayShape) -> ArrayShape | None:
         places = range(max(len(self.prefix), len(other.prefix)))
         shape = ArrayShape(
             tuple(both(self.claims_on(index), other.claims_on(index)) for index in places),
@@ -127,7 +127,7 @@ class Values(NamedTuple):
             return self.strings is ANYTHING or self.strings.matches(value)
         return value is not None and not isinstance(value, bool) and any(span.holds(value) for span in self.numbers)
 
-    def meet_scalars(self, other: "Values") -> "Values":
+    def meet_scalars(self, other: Values) -> Values:
         listed = {text: value for text, value in self.listed.items() if other.holds(text, value)}
         listed |= {text: value for text, value in other.listed.items() if self.holds(text, value)}
         spans = [span for own in self.numbers for theirs in other.numbers if (span := own.meet(theirs))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from exprgen.engine.lalr.grammar import END, IGNORED
 from exprgen.engine.lalr.language import Config, Language
@@ -13,10 +13,8 @@ from exprgen.engine.lexer import LexerState
 from exprgen.engine.parser import DEAD_END
 from exprgen.engine.vocabulary import WHOLE, Suffixes, Vocabulary
 
-MemoryT = TypeVar("MemoryT", bound=Hashable)
 
-
-class Condition(Protocol[MemoryT]):
+class Condition[MemoryT: Hashable](Protocol):
     """It sees only sequences that the grammar allows, by the terminals' names, and "$END" last.
 
     Its memory is what it must keep of the terminals so far. The cheapest ending under a condition can be very hard to
@@ -37,7 +35,7 @@ class Condition(Protocol[MemoryT]):
 
 
 @dataclass(eq=False, slots=True)
-class ConditionedStack(Generic[MemoryT]):
+class ConditionedStack[MemoryT: Hashable]:
     stack: Stack
     memory: MemoryT
     scanner: int
@@ -55,7 +53,7 @@ class _Point(NamedTuple):
 _Onward = list[tuple[_Point, int]]  # the next points, each with the tokens that it takes to get there
 
 
-class ConditionedParser(TableParser[ConditionedStack[MemoryT]]):
+class ConditionedParser[MemoryT: Hashable](TableParser[ConditionedStack[MemoryT]]):
     """Its stacks hold the condition's memory beside the grammar's stack."""
 
     def __init__(self, language: Language, vocabulary: Vocabulary, condition: Condition[MemoryT]) -> None:

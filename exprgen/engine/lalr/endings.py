@@ -65,7 +65,7 @@ class _Ending:
 
     __slots__ = ("byte", "rest", "tokens")
 
-    def __init__(self, byte: int, rest: "_Ending | None", node: Trie | None) -> None:
+    def __init__(self, byte: int, rest: _Ending | None, node: Trie | None) -> None:
         self.byte, self.rest = byte, rest
         self.tokens: float = DEAD_END if rest else 0
         place = self

@@ -62,9 +62,7 @@ class Profile:
     state: int  # on top of the stack
     costs: np.ndarray  # in the order of that state's `_Layout`, less the stack's offset
     # The rest only remembers answers.
-    above: dict[int, tuple["Profile", float]] = field(
-        default_factory=dict
-    )  # by the state pushed, with the added offset
+    above: dict[int, tuple[Profile, float]] = field(default_factory=dict)  # by the state pushed, with the added offset
     by_lexeme: Costs = field(default_factory=dict)
     by_lexer_state: dict[LexerState, float] = field(default_factory=dict)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from exprgen.engine.alphabet import Partial
 from exprgen.engine.lalr.emptiness import why_empty
@@ -28,12 +28,10 @@ class ParserStack(Protocol):
         """Which set of terminals the lexer tries next: see `Lexer.scanner_of`."""
 
 
-StackT = TypeVar("StackT", bound=ParserStack)
-
-Config = tuple[StackT, LexerState]
+type Config[StackT: ParserStack] = tuple[StackT, LexerState]
 
 
-class Feeder(Protocol[StackT]):
+class Feeder[StackT: ParserStack](Protocol):
     bottom: StackT  # the stack before any terminal
 
     def feed(self, stack: StackT, terminal: int, /) -> StackT | None:
@@ -50,23 +48,27 @@ class Reader:
         self.grammar, self.lexer = grammar, Lexer(grammar)
         self.stacks = Stacks(grammar, self.lexer)
 
-    def first(self, parser: Feeder[StackT]) -> Config[StackT]:
+    def first[StackT: ParserStack](self, parser: Feeder[StackT]) -> Config[StackT]:
         return parser.bottom, self.lexer.start(parser.bottom.scanner, self.lexer.first_restriction)
 
-    def read(self, parser: Feeder[StackT], configs: Iterable[Config[StackT]], text: bytes) -> Iterable[Config[StackT]]:
+    def read[StackT: ParserStack](
+        self, parser: Feeder[StackT], configs: Iterable[Config[StackT]], text: bytes
+    ) -> Iterable[Config[StackT]]:
         """The configs after `text`. Some of them may be dead ends, which only their cost shows."""
         for byte in text:
             moved = [(stack, state.after(byte)) for stack, state in configs]
             configs = {config for stack, state in moved if state for config in self.readings(parser, stack, state)}
         return configs
 
-    def accepts(self, parser: Feeder[StackT], configs: Iterable[Config[StackT]]) -> bool:
+    def accepts[StackT: ParserStack](self, parser: Feeder[StackT], configs: Iterable[Config[StackT]]) -> bool:
         """Whether the text is whole."""
         return any(
             terminal == END and parser.feed(stack, END) for stack, state in configs for terminal, _ in state.emits
         )
 
-    def readings(self, parser: Feeder[StackT], stack: StackT, state: LexerState) -> Iterator[Config[StackT]]:
+    def readings[StackT: ParserStack](
+        self, parser: Feeder[StackT], stack: StackT, state: LexerState
+    ) -> Iterator[Config[StackT]]:
         """The lexeme goes on, or it ends here."""
         if state.edges:
             yield stack, state

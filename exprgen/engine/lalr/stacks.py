@@ -10,7 +10,7 @@ _MAX_EMPTY_REDUCTIONS = 10_000
 
 @dataclass(eq=False, slots=True, repr=False)
 class Stack:
-    below: "Stack | None"
+    below: Stack | None
     state: int
     scanner: int
 

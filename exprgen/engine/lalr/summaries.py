@@ -31,7 +31,7 @@ class Reduction:
 
     lookahead: int  # the lexeme that set it off: written and paid for, but not yet shifted
     nonterminal: int
-    after_pop: "Reduction | None"  # the same with one state fewer to pop; None if none is left, and the goto is next
+    after_pop: Reduction | None  # the same with one state fewer to pop; None if none is left, and the goto is next
 
 
 ReductionCosts = dict[Reduction, float]
@@ -44,7 +44,7 @@ class _Procedure:
     state: int
     arrivals: ReductionCosts = field(default_factory=dict)  # the reductions that can find this state on top
     returns: ReductionCosts = field(default_factory=dict)  # the summary: those that pop it, as they are afterwards
-    callers: dict["_Procedure", float] = field(default_factory=dict)  # with the cost from their start to the call
+    callers: dict[_Procedure, float] = field(default_factory=dict)  # with the cost from their start to the call
 
 
 _Step = _Procedure | Reduction | None  # what the parser does next: push a state, reduce, or refuse

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Collection
 
 from exprgen.engine.lalr.grammar import END, IGNORED
-from exprgen.engine.lalr.language import Config, Feeder, Language, StackT
+from exprgen.engine.lalr.language import Config, Feeder, Language, ParserStack
 from exprgen.engine.lalr.stacks import Stack
 from exprgen.engine.lexer import LexerState
 from exprgen.engine.masks import Tokens, bundled
@@ -13,7 +13,7 @@ from exprgen.engine.splitter import Group, Splitter
 from exprgen.engine.vocabulary import WHOLE, Suffixes, Vocabulary
 
 
-class TableParser(Parser[Config[StackT]], Feeder[StackT]):
+class TableParser[StackT: ParserStack](Parser[Config[StackT]], Feeder[StackT]):
     """A subclass gives the stacks and the two costs."""
 
     def __init__(self, language: Language, vocabulary: Vocabulary) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Generator, Hashable, Sequence
-from typing import TypeVar
 
 from exprgen.engine.lexer import UNSPELLABLE
 from exprgen.engine.rules.rule import Fresh, Rule, Symbol, Symbols
@@ -10,9 +9,6 @@ from exprgen.engine.terms.lexicon import Lexicon, Spellings
 from exprgen.engine.vocabulary import WHOLE, Suffixes
 
 _MOST_SPELT = 6  # of the options of a rule, the shortest in bytes
-
-KeyT = TypeVar("KeyT", bound=Hashable)
-AnswerT = TypeVar("AnswerT")
 
 
 class Costs:
@@ -131,7 +127,7 @@ def lower(spellings: Spellings, others: Spellings, extra: float) -> None:
             spellings[rest] = cost + extra
 
 
-def solved(
+def solved[KeyT: Hashable, AnswerT](
     key: KeyT, solve: Callable[[KeyT], Generator[KeyT, AnswerT, AnswerT]], known: dict[KeyT, AnswerT]
 ) -> AnswerT:
     """Recursion of any depth, with its answers kept. `solve` yields each key that it needs, and is sent the answer.

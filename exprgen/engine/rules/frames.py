@@ -19,7 +19,7 @@ class Frame:
 
     __slots__ = ("below", "cost", "starts", "symbols", "taken")
 
-    def __init__(self, symbols: Symbols, below: tuple["Frame", ...], taken: Taken, cost: float) -> None:
+    def __init__(self, symbols: Symbols, below: tuple[Frame, ...], taken: Taken, cost: float) -> None:
         self.symbols, self.below, self.taken = symbols, below, taken
         self.cost = cost  # in bytes, down to the bottom
         self.starts: list[tuple[Frame, Term | Fresh]] | None = None

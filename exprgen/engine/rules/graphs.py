@@ -1,12 +1,11 @@
 """Finds the cycles among a grammar's rules."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TypeVar
-
-NodeT = TypeVar("NodeT", bound=Hashable)
 
 
-def components(roots: Iterable[NodeT], successors: Callable[[NodeT], Iterable[NodeT]]) -> list[list[NodeT]]:
+def components[NodeT: Hashable](
+    roots: Iterable[NodeT], successors: Callable[[NodeT], Iterable[NodeT]]
+) -> list[list[NodeT]]:
     """All that the roots reach, in groups whose members reach each other. A group comes after those that it reaches.
 
     This is Tarjan's algorithm, without recursion.

@@ -29,10 +29,10 @@ class Rule:
 
     shares_scope = False
 
-    def options(self) -> Sequence["Symbols"]:
+    def options(self) -> Sequence[Symbols]:
         raise NotImplementedError
 
-    def short_options(self) -> Sequence["Symbols"]:
+    def short_options(self) -> Sequence[Symbols]:
         """Some of the options, which hold a text if any option does. Costs are found from these alone.
 
         Only finitely many rules may be reachable through them. So a list needs no rule for each of its lengths.
@@ -59,7 +59,7 @@ class ListedRule(Rule):
 class Rules:
     """`build` makes the start symbols, or raises. It is kept because it can be pickled, which the symbols cannot."""
 
-    def __init__(self, build: Callable[[], "Built"], imports: dict[str, str] | None = None) -> None:
+    def __init__(self, build: Callable[[], Built], imports: dict[str, str] | None = None) -> None:
         self._build, self.imports = build, imports or {}
         self.built = build()
 

@@ -31,9 +31,9 @@ class _Capture(NamedTuple):
     def whole(self) -> bool:
         return self.state.whole
 
-    def run(self, text: bytes, at: int) -> "tuple[_Capture | None, int]":
+    def run(self, text: bytes, at: int) -> tuple[_Capture | None, int]:
         state, end = self.state.run(text, at)
-        return state and _Capture(state, self.text + text[at:end]), end
+        return _Capture(state, self.text + text[at:end]) if state else None, end
 
 
 Config = tuple[Frame, LexerState | _Capture]  # what follows the present terminal, and the place within that terminal

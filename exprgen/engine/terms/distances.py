@@ -13,6 +13,7 @@ from exprgen.errors import GrammarError
 MAX_SEARCHED_STATES = 200_000
 
 _FEW_WORDS = 32
+_FEW_DIGITS = 4
 
 
 class Distances:
@@ -125,9 +126,13 @@ class _Closing(LexerState):
     def find_edges(self) -> Edges:
         distances = self._distances
         left = distances.of(self._state)
-        return [
-            (members, distances.closing(target))
+        onward = [
+            (members, target)
             for members, target in (self._state.edges if left < math.inf else [])
             # An optional space often saves a token.
             if target.least <= left and distances.price(members) + distances.of(target) <= left + (members == b" ")
         ]
+        # Where every digit leads to a state of its own, as in arithmetic, the endings would multiply. One is enough.
+        if len(digits := [edge for edge in onward if edge[0].isdigit()]) > _FEW_DIGITS:
+            onward = [edge for edge in onward if edge not in digits[1:]]
+        return [(members, distances.closing(target)) for members, target in onward]

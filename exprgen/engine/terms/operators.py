@@ -129,7 +129,7 @@ def _then(head: Term, tail: Term) -> Term:
 
 
 def _counts_joined(members: set[Term]) -> set[Term]:
-    """`x{2,4}y|x{3,5}y` is `x{2,5}y`. A repeat that can begin in many places would else have a state for each subset."""
+    """`x{2,4}y|x{3,5}y` is `x{2,5}y`. Else a repeat that can begin in many places has a state for each subset."""
     alike: dict[tuple[Term, Term], list[tuple[int, float, Term]]] = {}
     for member in members:
         head, tail = (member.head, member.tail) if isinstance(member, _Sequence) else (member, EMPTY)

@@ -8,7 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from exprgen.engine.alphabet import Alphabet
 from exprgen.engine.characters import CODE_POINTS, EVERY_CHARACTER, Ranges, union
@@ -20,8 +20,6 @@ EDGE = -1  # in place of the character before the first
 _ALL_ASCII = 2**0x80 - 1
 _ALL_WIDE: Ranges = ((0x80, CODE_POINTS),)
 _ENDS = ((0, 0),)  # a term is a terminal by itself, and anything may follow it
-
-TermT = TypeVar("TermT", bound="Term")
 
 
 class CharacterSet:
@@ -59,18 +57,18 @@ class Term(LexerState):
         """Characters that none of these tells apart have the same derivative."""
         return NO_SETS
 
-    def step(self, character: int, previous: int = EDGE) -> "Term":
+    def step(self, character: int, previous: int = EDGE) -> Term:
         """The derivative."""
         return NOTHING
 
-    def skipped(self, character: int, previous: int) -> "Term":
+    def skipped(self, character: int, previous: int) -> Term:
         """If the term matches nothing before `character`, what it still asks of the text after that: a lookahead."""
         return EMPTY if self.whole else NOTHING
 
     def ends(self, previous: int) -> bool:
         return self.whole
 
-    def loosened(self, horizon: float) -> "Term":
+    def loosened(self, horizon: float) -> Term:
         """The same without upper limits on counts that are `horizon` or more away."""
         return self
 
@@ -101,7 +99,7 @@ ANYTHING = _Anything(True, 0)
 _terms: dict[tuple, Any] = {}
 
 
-def shared(kind: type[TermT], *fields: Hashable) -> TermT:
+def shared[TermT: Term](kind: type[TermT], *fields: Hashable) -> TermT:
     """The one term of this kind with these fields. Terms from before the table was emptied are merely not shared."""
     key = (kind, *fields)
     term = _terms.get(key)

@@ -56,7 +56,7 @@ class SharedProjection(torch.nn.Module):
         self._widths, self._waiting = whole.widths, waiting  # by part: an input, and the output for it
 
     @staticmethod
-    def parts(whole: Projection) -> list["SharedProjection"]:
+    def parts(whole: Projection) -> list[SharedProjection]:
         waiting: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         return [SharedProjection(whole, index, waiting) for index in range(len(whole.widths))]
 

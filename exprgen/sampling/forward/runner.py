@@ -13,6 +13,7 @@ from exprgen.models.interfaces import Model
 from exprgen.sampling.drafter import Drafter
 from exprgen.sampling.forward.attention import TOKENS_PER_BLOCK, TreeAttention, in_blocks
 from exprgen.sampling.forward.cache import CachedPrompt, Slots
+from exprgen.sampling.forward.graphs import Graphs
 from exprgen.sampling.forward.kernels import SLOTS_PER_TILE, widest_union
 from exprgen.sampling.forward.network import Network
 from exprgen.sampling.forward.step import Step, round_up
@@ -42,9 +43,7 @@ class Runner:
         self.cached_prompts: list[CachedPrompt] = []
         self.cached_alone: list[list[int]] | None = None  # their texts, if they ran with nothing else in their passes
 
-        self._replays: dict[tuple, tuple[Step, Callable[[], torch.Tensor]]] | None = {} if fixed_shapes else None
-        self._graph_pool = torch.cuda.graph_pool_handle() if fixed_shapes and on_gpu else None
-        self._graph_stream = torch.cuda.Stream(device) if fixed_shapes and on_gpu else None
+        self._graphs = Graphs(device) if fixed_shapes else None
         self._user: Callable[[], Slots | None] = lambda: None  # whose nodes are in the cache, while it lives
         self._set_aside: weakref.WeakKeyDictionary[Slots, torch.Tensor] = weakref.WeakKeyDictionary()
         self._cache_dtype = network.dtype if self.in_blocks else torch.float32
@@ -94,12 +93,15 @@ class Runner:
             raise ModelError(f"the text needs token {highest}, which the model lacks; resize its embeddings")
         self.tokens_run, self.passes_run = self.tokens_run + len(step.tokens), self.passes_run + 1
         with self._own_precision():
-            if self._replays is not None:
-                return self._replay(self._replays, step)[: len(step.wanted)]
+            if self._graphs:
+                rows, depth = map(_bucket, step.paths.shape)
+                padded = step.padded(rows, depth, rows)
+                return self._graphs(self._run_blocks, padded, _bucket(self._widest_union(padded)))[: len(step.wanted)]
             rows = round_up(len(step.tokens), TOKENS_PER_BLOCK) if self.in_blocks else _cpu_rows(len(step.tokens))
             step = step.padded(rows, step.paths.shape[1], len(step.wanted))
             if self.in_blocks:  # the fused kernels want the keys in multiples of 16
-                return self._run_blocks(self._on_device(step), round_up(self._widest_union(step), 16))
+                on_device = step.laid_over(to_device(step.flat(), self.network.device))
+                return self._run_blocks(on_device, round_up(self._widest_union(step), 16))
             return self.network.hidden(step, TreeAttention(step, self.network.heads, self._cache, None))
 
     @torch.inference_mode()
@@ -130,9 +132,8 @@ class Runner:
 
     def _forget_results(self) -> None:
         self.cached_alone, self.cached_prompts = None, []
-        if self._replays:  # they read the old weights and the old cache
-            self._replays.clear()
-            self._graph_pool = self._graph_pool and torch.cuda.graph_pool_handle()
+        if self._graphs:  # they read the old weights and the old cache
+            self._graphs = Graphs(self.network.device)
 
     def _own_precision(self) -> torch.autocast:
         """A caller's autocast would round the logits."""
@@ -145,35 +146,6 @@ class Runner:
         # Not cuDNN's kernel, which is planned anew for each shape.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
             return self.network.hidden(step, TreeAttention(step, self.network.heads, self._cache, keys))
-
-    def _replay(self, replays: dict, step: Step) -> torch.Tensor:
-        rows, depth = map(_bucket, step.paths.shape)
-        step = step.padded(rows, depth, rows)
-        keys = _bucket(self._widest_union(step))
-        if (rows, depth, keys) not in replays:
-            held = self._on_device(step)
-            replays[rows, depth, keys] = held, self._capture(lambda: self._run_blocks(held, keys))
-        held, replay = replays[rows, depth, keys]
-        for buffer, part in zip(held, self._on_device(step), strict=True):
-            buffer.copy_(part)
-        return replay()
-
-    def _on_device(self, step: Step) -> Step:
-        return Step(*(to_device(part, self.network.device) for part in step))
-
-    def _capture(self, run: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
-        if self._graph_pool is None:
-            return run
-        run()  # libraries set themselves up in their first call, which a capture cannot record
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self.network.device), torch.cuda.graph(graph, self._graph_pool, self._graph_stream):
-            output = run()
-
-        def replay() -> torch.Tensor:
-            graph.replay()
-            return output
-
-        return replay
 
 
 def _cpu_pass_cost(network: Network, dtype: torch.dtype) -> int:
@@ -189,5 +161,6 @@ def _cpu_rows(rows: int) -> int:
 
 
 def _bucket(size: int) -> int:
-    """A power of two, so that a few graphs serve every step."""
-    return max(1 << (size - 1).bit_length(), TOKENS_PER_BLOCK)
+    """Coarse, so that a few graphs serve every step: powers of two and, where padding takes time, the sizes halfway."""
+    power = max(1 << (size - 1).bit_length(), TOKENS_PER_BLOCK)
+    return power if power < 1024 else round_up(size, power // 4)

@@ -43,7 +43,7 @@ class Owner(pydantic.BaseModel):
     id: uuid.UUID | None
     pet: Cat | Dog = pydantic.Field(discriminator="kind")
     scores: dict[int, tuple[bool, float]]
-    friends: list["Owner"] = []
+    friends: list[Owner] = []
 
 
 @dataclasses.dataclass
@@ -68,7 +68,9 @@ def test_walks_give_instances_of_a_class(kind, vocabulary):
 def test_a_file_as_users_save_it(tmp_path):
     schema = {"enum": ["é"]}
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-        (path := tmp_path / "schema.json").write_text(json.dumps(schema, ensure_ascii=False, indent=1) + "\r\n", encoding)
+        (path := tmp_path / "schema.json").write_text(
+            json.dumps(schema, ensure_ascii=False, indent=1) + "\r\n", encoding
+        )
         assert exprgen.json_schema(path) is exprgen.json_schema(json.dumps(schema)) is exprgen.json_schema(schema)
 
 
@@ -89,7 +91,11 @@ def test_names_and_enum_values_are_only_text(vocabulary):
 def test_an_escape_hides_no_repeated_key_and_counts_as_one_character():
     assert not accepts({"properties": {"a": {"type": "null"}}}, r'{"\u0061": 1}')
     assert not accepts({}, r'{"/": 1, "\/": 2}')
-    assert [accepts({"maxLength": 1}, text) for text in (r'"\ud83d\ude00"', r'"\n\n"', r'"\ud83d"')] == [True, False, False]
+    assert [accepts({"maxLength": 1}, text) for text in (r'"\ud83d\ude00"', r'"\n\n"', r'"\ud83d"')] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_pattern_holds_in_python_and_in_javascript():
@@ -110,13 +116,16 @@ def test_readings_do_not_double_with_each_level(vocabulary):
 
     automaton = exprgen.json_schema({"anyOf": [branch("x"), branch("y")]}).guide(vocabulary)
     deep = automaton.read(automaton.start, b'{"a":' * 60)
-    assert len(deep.configs) < 20 and automaton.accepts(automaton.read(deep, b'{}' + b',"y":1}' * 30 + b',"x":1}' * 30))
+    assert len(deep.configs) < 20 and automaton.accepts(automaton.read(deep, b"{}" + b',"y":1}' * 30 + b',"x":1}' * 30))
 
 
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        ({"properties": {"a/b": {"$ref": "https://example.invalid/x"}}}, r"\$ref at #/properties/a~1b: .*nothing is fetched"),
+        (
+            {"properties": {"a/b": {"$ref": "https://example.invalid/x"}}},
+            r"\$ref at #/properties/a~1b: .*nothing is fetched",
+        ),
         ({"$ref": "#"}, r"\$ref at #: it leads back to itself"),
         ({"items": {"pattern": r"(a)\1"}}, "pattern at #/items: .*backreference"),
         ({"contains": {}, "maxContains": 1}, "maxContains at #"),
@@ -127,7 +136,10 @@ def test_readings_do_not_double_with_each_level(vocabulary):
         ({"minLength": "1"}, "minLength at #: it must be a number"),
         ({"properties": {"a": "string"}}, "properties at #: a schema is an object"),
         ({"minItems": 10**9}, "minItems at #: the limit"),
-        ({"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(20)]}, "allOf at #: .*too many"),
+        (
+            {"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(20)]},
+            "allOf at #: .*too many",
+        ),
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, "drafts 4 to 2020-12"),
         ({"const": "a" * 2_000_000}, "longer than the limit"),
         ({"minimum": float("nan")}, "not JSON"),
