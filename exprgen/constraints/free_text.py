@@ -51,4 +51,4 @@ def _parse_answer(delimiter: str, parse: Callable[[str], Any], whole: str) -> An
     return parse(whole.partition(delimiter)[2])
 
 
-_preamble = lru_cache(maxsize=16)(Preamble)
+_preamble: Callable[..., Preamble] = lru_cache(maxsize=16)(Preamble)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,10 +31,6 @@ class Guide[StateT](Protocol):
 
     vocabulary: Vocabulary
     start: StateT
-
-    if TYPE_CHECKING:  # guides are keys of caches, by their identity
-
-        def __hash__(self) -> int: ...
 
     def advance(self, state: StateT, token: int) -> StateT:
         """Takes any token. After EOS or a token that the grammar forbids, the state is no longer alive."""

@@ -1,6 +1,6 @@
 """The prompts of one `exprgen.generate` call, ready for either loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
@@ -21,7 +21,8 @@ class Batch:
     def __init__(self, prompts: list[list[int]], automata: Sequence[TextGuide], budget: int, opening: int) -> None:
         self._prompts = prompts = [prompt or [opening] for prompt in prompts]
         self.eos = automata[0].vocabulary.eos
-        self.healings = list(map(cache(Healing), automata, (prompt[-1] for prompt in prompts)))
+        healing_of: Callable[..., Healing] = cache(Healing)
+        self.healings = list(map(healing_of, automata, (prompt[-1] for prompt in prompts)))
         self.heals = any(healing.heals for healing in self.healings)
         self.budget = budget + self.heals
         self.requests = [
