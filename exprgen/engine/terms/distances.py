@@ -13,6 +13,7 @@ from exprgen.errors import GrammarError
 MAX_SEARCHED_STATES = 200_000
 
 _FEW_WORDS = 32
+_SHORTEST_OF_MANY = 4
 _FEW_DIGITS = 4
 
 
@@ -55,7 +56,7 @@ class Distances:
             return _Closing(state, self)
         length = state.depth + self.of(state)
         rests = (text[state.depth :] for text in state.texts if len(text) == length)
-        return words(islice(filter(self.spells, rests), _FEW_WORDS))
+        return words(islice(filter(self.spells, rests), _SHORTEST_OF_MANY))
 
     def price(self, members: bytes) -> int:
         """Of writing any one of these bytes."""

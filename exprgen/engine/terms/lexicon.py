@@ -13,6 +13,7 @@ from exprgen.engine.masks import Bundle, Tokens, bundled
 from exprgen.engine.splitter import Splitter
 from exprgen.engine.terms.distances import Distances
 from exprgen.engine.terms.term import EMPTY, Term
+from exprgen.engine.terms.word_tokens import tokens_by_state, ways_to_spell
 from exprgen.engine.terms.words import Avoiding, Words
 from exprgen.engine.vocabulary import WHOLE, Suffixes, Trie, Vocabulary
 
@@ -57,8 +58,7 @@ class Lexicon:
         if groups is None:
             with self._lock:
                 self._make_room()
-                split = self._splitter.split(rest, state)
-                groups = self._groups[state, rest] = [(group.state, bundled(group.tokens)) for group in split.groups]
+                groups = self._groups[state, rest] = self._find_groups(state, rest)
         return groups
 
     def spellings(self, state: LexerState, rest: Suffixes) -> Spellings:
@@ -69,6 +69,11 @@ class Lexicon:
                 self._make_room()
                 spellings = self._spellings[state, rest] = self._find_spellings(self.distances.closing(state), rest)
         return spellings
+
+    def _find_groups(self, state: LexerState, rest: Suffixes) -> list[tuple[LexerState, Tokens]]:
+        if isinstance(state, Words):
+            return [(end, tuple(tokens)) for end, tokens in tokens_by_state(state, self._splitter.trie(rest)).items()]
+        return [(group.state, bundled(group.tokens)) for group in self._splitter.split(rest, state).groups]
 
     def _find_reach(self, state: LexerState, rest: Suffixes) -> Reach:
         if isinstance(state, Words):
@@ -96,7 +101,8 @@ class Lexicon:
         tokens: list[int] = []
         exits = [rest] * state.whole
         root, texts = self._splitter.trie(rest), state.texts[state.whole :]
-        for text in texts:
+        firsts, depth = root.children, state.depth
+        for text in [text for text in texts if text[depth] in firsts]:
             node: Trie | None = root
             for byte in text[state.depth :]:
                 if (node := node.children.get(byte)) is None:  # type: ignore[union-attr]
@@ -150,6 +156,8 @@ class Lexicon:
     def _find_spellings(self, first: LexerState, first_rest: Suffixes) -> Spellings:
         """Breadth first, a token at a time. The first that finds an exit has found the cheapest way to it."""
         spellings: Spellings = {first_rest: 0} if first.whole else {}
+        if isinstance(first, Words):
+            return self._spellings_of_words(first, first_rest) | spellings
         layer, seen, spent = [(first, first_rest)], set(), int(first_rest == WHOLE)
         while layer:
             following = []
@@ -164,6 +172,21 @@ class Lexicon:
                         seen.add(group.state)
                         following.append((group.state, WHOLE))
             layer, spent = following, spent + 1
+        return spellings
+
+    def _spellings_of_words(self, state: Words, rest: Suffixes) -> Spellings:
+        tries, paid = (self._splitter.trie(rest), self._vocabulary.trie), int(rest == WHOLE)
+        spellings: Spellings = {}
+        by_cost: dict[float, dict[Suffixes, None]] = {}
+        for text in state.texts[state.whole :]:
+            for left, spent in ways_to_spell(text[state.depth :], *tries):
+                if left == WHOLE:
+                    spellings[WHOLE] = min(spellings.get(WHOLE, math.inf), paid + spent)
+                else:
+                    by_cost.setdefault(paid + spent, {})[left] = None
+        for spent, lefts in sorted(by_cost.items()):
+            for left in self._joined(lefts) if len(lefts) > 1 else lefts:
+                spellings.setdefault(left, spent)
         return spellings
 
     def _make_room(self) -> None:
