@@ -2,9 +2,11 @@
 
 from support import PARENS
 
+import exprgen
 from exprgen.constraints.grammars.lark_grammar import read_grammar
 from exprgen.constraints.sources import compile_grammar
 from exprgen.engine.lalr.language import Language
+from exprgen.engine.vocabulary import BYTES
 
 
 def configs_after(language, text):
@@ -22,6 +24,14 @@ def test_the_costs_and_profiles_of_brackets():
     assert (language.summary_edges, language.in_bytes.cost(*two), language.in_bytes.cost(*three)) == (13, 3, 4)
     profile, offset = language.in_bytes.profile(two[0])
     assert language.in_bytes.profile(three[0]) == (profile, offset + 1)
+
+
+def test_the_frames_of_brackets():
+    automaton, found = exprgen.gbnf('root ::= "(" root ")" | "x"').guide(BYTES), []
+    for text in (b"(", b"((", b"((x"):
+        ((frame, _),) = automaton.read(automaton.start, text).configs
+        found.append((frame.cost, len(frame.symbols), len(frame.below[0].symbols)))
+    assert found == [(2, 2, 0), (3, 2, 1), (2, 1, 1)]
 
 
 def test_the_masks_after_two_brackets(vocabulary, tokenizer):
