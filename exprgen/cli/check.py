@@ -41,12 +41,12 @@ def _check_strings(constraint: Constraint, arguments: Namespace) -> int:
         with open_text(arguments.file) as file:
             saved = [file.read()]
     elif not arguments.inputs:
-        saved = [sys.stdin.read()]
+        saved = [sys.stdin.read().removeprefix("\ufeff")]
     faults = [checker.fault(text) for text in arguments.inputs]
-    # Editors end a file with a line break. A grammar can ask for one, or ignore it; the other constraints seldom do.
-    faults += [
-        checker.fault(text) and checker.fault(text if arguments.grammar else text.rstrip("\r\n")) for text in saved
-    ]
+    for text in saved:
+        # Editors end a file with a line break. A grammar can ask for one, or ignore it; other constraints seldom do.
+        clean = text.replace("\r\n", "\n")
+        faults.append(checker.fault(text) and checker.fault(clean if arguments.grammar else clean.rstrip("\n")))
     print(*(fault or "valid" for fault in faults), sep="\n")
     return int(any(faults))
 

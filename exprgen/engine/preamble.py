@@ -119,8 +119,12 @@ def _holding(delimiter: bytes, vocabulary: Vocabulary) -> list[int]:
 
 @lru_cache(maxsize=4)
 def _free_text(delimiter: str, vocabulary: Vocabulary) -> tuple[Vocabulary, Automaton]:
-    """A special token that is part of the delimiter gets its name as its text, for the free text alone."""
-    named = {token: name.encode() for name, token in vocabulary.special.items() if name in delimiter}
+    """A special token gets its name as its text, for the free text alone, if the delimiter holds it or closes it."""
+    named = {
+        token: name.encode()
+        for name, token in vocabulary.special.items()
+        if name in delimiter or f"{name[:1]}/{name[1:]}" in delimiter
+    }
     if named:
         pieces = [named.get(token, piece) for token, piece in enumerate(vocabulary.pieces)]
         vocabulary = Vocabulary(pieces, vocabulary.eos, vocabulary.special)

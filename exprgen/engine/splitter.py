@@ -121,7 +121,7 @@ class Splitter:
                 places = places[self._followers(restriction).take(self._vocabulary.symbols.take(places))]
             if len(places):
                 # Equal suffixes become one object, which is stored once and compared by identity.
-                crossings.append(Lexeme(terminal, restriction, self.trie(np.sort(places).tobytes()).suffixes))
+                crossings.append(Lexeme(terminal, restriction, self.trie(_distinct(places).tobytes()).suffixes))
         return Split(groups, crossings)
 
     def _followers(self, restriction: int) -> np.ndarray:
@@ -222,6 +222,12 @@ class _Table:
                 stops.token_arrays[state].append(vocabulary.owners.take(part))
             else:
                 stops.suffixes[state].append(part.tobytes())
+
+
+def _distinct(places: np.ndarray) -> np.ndarray:
+    """Sorted. Suffixes of one token can lead to the same place, and repeats would multiply from lexeme to lexeme."""
+    places = np.sort(places)
+    return places[np.append(True, places[1:] != places[:-1])] if len(places) > 1 else places
 
 
 def _blank_rows(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """`exprgen.Matcher`: one text under a constraint, for a decoding loop of your own."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class Matcher:
         self._guide.check_budget(NO_BUDGET if max_new_tokens is None else max_new_tokens)
         self._state, self._budget = self._guide.start, max_new_tokens
         self._tokens: list[int] = []
+
+    def __copy__(self) -> Self:
+        """It goes on by itself from here."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _tokens=self._tokens.copy())
+        return twin
 
     @property
     def finished(self) -> bool:

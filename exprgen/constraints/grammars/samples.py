@@ -71,6 +71,8 @@ def _repeats(fewest: int, most: int, rounds: list[Sample]) -> list[Sample]:
     counts = [count for count in (fewest, usual + 1, min(most, _FEW)) if fewest <= count <= most]
     rest = _joined(rounds[:1] * (usual - 1))
     samples = [_joined([each, rest]) for each in rounds[: _MOST_CHARACTERS // (len(rest.text) + 1) + 1]]
+    if most > usual:  # mixed texts, of which an earlier alternative may take only the start
+        samples += [_joined([rounds[0], rest, each]) for each in rounds[1:_FEW]]
     return samples + [_joined(rounds[:1] * count) for count in counts if count * len(rounds[0].text) < _MOST_CHARACTERS]
 
 

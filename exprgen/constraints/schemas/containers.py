@@ -7,11 +7,12 @@ from typing import NamedTuple
 from exprgen.constraints.patterns import pattern_term
 from exprgen.constraints.schemas.strings import QUOTE
 from exprgen.engine.rules.rule import Fresh, Rule, Symbol, Symbols
-from exprgen.engine.terms.operators import literal, sequence
+from exprgen.engine.terms.operators import either, literal, sequence
 from exprgen.engine.terms.term import Term
 
 # Bounded, so that no text loops on whitespace. It covers compact, spaced and indented JSON.
 SPACE = pattern_term(r"| |\n[ \t]{0,64}")
+LEADING_SPACE = either([SPACE, literal("\n\n")])  # models leave an empty line after their thinking
 OPEN_OBJECT, OPEN_ARRAY = literal("{"), literal("[")
 
 _COLON, _COMMA = pattern_term(" ?: ?"), sequence(literal(","), SPACE)

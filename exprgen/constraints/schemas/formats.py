@@ -11,17 +11,18 @@ _HEX = "[0-9a-fA-F]"
 _LEAP = "(?:0[48]|[2468][048]|[13579][26])"
 _YEAR = "(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
 _DAY = "(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-_DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_LEAP}|{_LEAP}00)-02-29)"
+DATE = f"(?:{_YEAR}-{_DAY}|(?:[0-9]{{2}}{_LEAP}|{_LEAP}00)-02-29)"
 _CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
-_TIME = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]+)?(?:[Zz]|[+-]{_CLOCK})"
+CLOCK_WITH_SECONDS = rf"{_CLOCK}:[0-5][0-9](?:\.[0-9]+)?"
+_TIME = f"{CLOCK_WITH_SECONDS}(?:[Zz]|[+-]{_CLOCK})"
 _COUNT = "[0-9]{1,6}"
 _HOURS = f"T(?=.)(?:{_COUNT}H)?(?:{_COUNT}M)?(?:{_COUNT}S)?"
 _DURATION = f"P(?:{_COUNT}W|(?=.)(?:{_COUNT}Y)?(?:{_COUNT}M)?(?:{_COUNT}D)?(?:{_HOURS})?)"
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
-_IPV4 = rf"(?:{_OCTET}\.){{3}}{_OCTET}"
+IPV4 = rf"(?:{_OCTET}\.){{3}}{_OCTET}"
 _GROUP = f"{_HEX}{{1,4}}"
-_LAST_TWO = f"(?:{_GROUP}:{_GROUP}|{_IPV4})"
+_LAST_TWO = f"(?:{_GROUP}:{_GROUP}|{IPV4})"
 _AFTER_GAP = [*(f"(?:{_GROUP}:){{{count}}}{_LAST_TWO}" for count in range(5, -1, -1)), _GROUP, ""]
 _BEFORE_GAP = ["", *(f"(?:(?:{_GROUP}:){{0,{count}}}{_GROUP})?" for count in range(7))]
 _GAPPED = "|".join(f"{before}::{after}" for before, after in zip(_BEFORE_GAP, _AFTER_GAP, strict=True))
@@ -74,15 +75,15 @@ class _Format(NamedTuple):
 
 _SOME_DATE, _SOME_TIME, _LETTERS = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(?s:.+)", "\u00a0-\ud7ff"
 _FORMATS = {
-    "date": _Format(7, _DATE, _SOME_DATE),
+    "date": _Format(7, DATE, _SOME_DATE),
     "time": _Format(7, _TIME, _SOME_TIME),
-    "date-time": _Format(4, f"{_DATE}[Tt]{_TIME}", f"{_SOME_DATE}.{_SOME_TIME}"),
+    "date-time": _Format(4, f"{DATE}[Tt]{_TIME}", f"{_SOME_DATE}.{_SOME_TIME}"),
     "duration": _Format(2019, _DURATION, "(?s)[+-]?P.*"),
     "email": _Format(4, _EMAIL, "(?s).*@.*"),
     "idn-email": _Format(4, _EMAIL.replace("a-zA-Z", "a-zA-Z" + _LETTERS), "(?s).*@.*"),
     "hostname": _Format(4, _HOSTNAME, r"[\w.-]+\n?", 253),
     "idn-hostname": _Format(7, f"(?!.*--){_HOSTNAME}", longest=253),
-    "ipv4": _Format(4, _IPV4, _IPV4),
+    "ipv4": _Format(4, IPV4, IPV4),
     "ipv6": _Format(4, _IPV6, "[0-9a-fA-F.]*:[0-9a-fA-F:.]*"),
     "uri": _Format(4, _uri(False), r"[a-zA-Z][a-zA-Z0-9+.-]*:[!-~]*\n?"),
     "uri-reference": _Format(6, _uri(True), r"[!-~]*\n?"),
@@ -95,7 +96,7 @@ _FORMATS = {
     "uuid": _Format(2019, _uuid(), "(?s).{8}-.{4}-.{4}-.{4}-.*"),
     # Pydantic's own
     **{f"uuid{version}": _Format(9999, _uuid(version, "[89abAB]")) for version in "1345678"},
-    "ipvanyaddress": _Format(9999, f"{_IPV4}|{_IPV6}"),
+    "ipvanyaddress": _Format(9999, f"{IPV4}|{_IPV6}"),
 }
 
 

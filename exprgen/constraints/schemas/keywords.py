@@ -5,6 +5,8 @@ A function here returns the shapes that pass or, where a value must be invalid, 
 
 import math
 from collections.abc import Callable, Iterator
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from exprgen.constraints.patterns import MAX_SHORTEST_MATCH, Reading, pattern_term
@@ -29,7 +31,13 @@ from exprgen.engine.terms.term import ANYTHING, NOTHING, Term
 from exprgen.errors import GrammarError
 
 MAX_LEAST_COUNT = 2_000  # of items or properties
+MAX_DIVISOR_DIGITS = 7  # with more, a step can take a minute
 
+# Keywords of our own, for the schemas of classes.
+PLACES = "x-exprgen-places"  # the most digits after the point
+REFUSAL = "x-exprgen-refusal"  # why the field cannot be enforced
+
+_MOST_PLACES = 400  # a float has no more
 _TYPES = {"null", "boolean", "integer", "number", "string", "array", "object"}
 # A keyword outside its drafts is enforced, since its author meant it. But validators skip it, so nothing fails by it.
 _DRAFTS = {
@@ -99,9 +107,13 @@ def of_numbers(node: Node, valid: bool) -> Iterator[Span]:
                 side = sign if valid else -sign
                 limit = (side * bound, left_out == valid)
                 yield Span(lower=limit) if side > 0 else Span(negated_upper=limit)
+    if valid and (places := _count(node, PLACES, math.inf, math.inf)) < _MOST_PLACES:
+        yield Span(multiple_of=frozenset([Fraction(1, 10**places)]))
     if (divisor := argument(node, "multipleOf", (int, float))) is not None:
         if not 1e-12 <= divisor <= 1e15:
             node.refuse("multipleOf", "it must be from 1e-12 to 1e15")
+        if len(Decimal(str(divisor)).normalize().as_tuple().digits) > MAX_DIVISOR_DIGITS:
+            node.refuse("multipleOf", f"it has more than {MAX_DIVISOR_DIGITS} significant digits")
         yield Span(multiple_of=frozenset([divisor])) if valid else Span(no_multiple_of=frozenset([divisor]))
 
 
@@ -172,6 +184,8 @@ def every_shape(shapes: Iterator[Any], anything: Any) -> tuple:
 
 def of_own_keywords(node: Node, valid: bool, strings_of: Callable[[Claims], Term]) -> Values:
     """Of all the keywords above."""
+    if REFUSAL in node.schema:
+        node.refuse("the field", str(node.schema[REFUSAL]))
     types = of_types(node, valid) if "type" in node.schema else ANY_VALUE if valid else Values()
     numbers, arrays, objects = of_numbers(node, valid), of_arrays(node, valid), of_objects(node, valid, strings_of)
     if valid:  # a keyword for a type that is ruled out is never read

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from exprgen.engine.terms.operators import literal, repeat
 from exprgen.engine.terms.term import EDGE, NOTHING, CharacterSet, Term, character_set, shared
 
 Number = int | float
+Divisor = Number | Fraction
 
 _FLOAT_DIGITS = 15  # that a float surely keeps
-_MOST_REMAINDERS = 1000
+_MOST_REMAINDERS = 1024
 _MOST_TRIED = 32
 _SYMBOLS = frozenset(character_set(((code, code + 1),)) for code in b"-.0123456789")
 
@@ -25,18 +27,18 @@ class _Divisor(NamedTuple):
     )  # the least and most that it goes into a number; None where only the remainder of the digits is kept
 
 
-def is_multiple(value: Number, divisor: Number) -> bool:
+def is_multiple(value: Number, divisor: Divisor) -> bool:
     return _exact(value) % _exact(divisor) == 0
 
 
-def seems_multiple(value: Number, divisor: Number) -> bool:
+def seems_multiple(value: Number, divisor: Divisor) -> bool:
     """Validators divide floats, and so hold that 0.07 is no multiple of 0.01."""
-    if isinstance(divisor, int) or abs(value) > 1e290:
+    if not isinstance(divisor, float) or abs(value) > 1e290:
         return is_multiple(value, divisor)
     return (value / divisor).is_integer()
 
 
-def multiples_term(divisors: Sequence[Number], bounds: tuple[Number, Number] | None = None) -> Term:
+def multiples_term(divisors: Sequence[Divisor], bounds: tuple[Number, Number] | None = None) -> Term:
     """The plain decimals that are multiples of all the divisors. It may say anything of other texts.
 
     With `bounds`, they must seem multiples too, and those outside the bounds may be left out.
@@ -44,7 +46,7 @@ def multiples_term(divisors: Sequence[Number], bounds: tuple[Number, Number] | N
     fractions = list(map(_exact, divisors))
     exact = Fraction(math.lcm(*(f.numerator for f in fractions)), math.gcd(*(f.denominator for f in fractions)))
     floats = [each for each in divisors if isinstance(each, float)]
-    if bounds is None or (not floats and exact.numerator <= _MOST_REMAINDERS):
+    if bounds is None or (not floats and int(str(exact.numerator).rstrip("0")) <= _MOST_REMAINDERS):
         return _state(_Divisor(exact.numerator, exact.denominator, (), None), 0, -1)
     places = next(count for count in range(99) if 10**count % exact.denominator == 0)
     high = min(bounds[1], 10 ** (_FLOAT_DIGITS - places) - 1) if floats else bounds[1]
@@ -88,6 +90,8 @@ class _Multiples(Term):
 def _state(divisor: _Divisor, digits: int, places: int) -> Term:
     """Dead ends are found by arithmetic. The search for an ending would try every number of so many digits."""
     numerator, denominator, inexact, times = divisor
+    if times is None and denominator == 1 and places < 0:
+        return _of_remainder(divisor, digits)
     if times is None or (digits == 0 and places < 0):
         return shared(_Multiples, divisor, digits, places, 0)
     # With `more` digits to come, the number lies from digits * unit / step up to (digits + 1) * unit / step divisors.
@@ -104,6 +108,22 @@ def _state(divisor: _Divisor, digits: int, places: int) -> Term:
     return NOTHING
 
 
-def _exact(number: Number) -> Fraction:
+def _of_remainder(divisor: _Divisor, digits: int) -> Term:
+    """Remainders that the same further digits complete share a state: 1000 needs four, and not a thousand."""
+    whole = divisor.numerator
+    # For each count of further digits, the least that they must spell, if so few can.
+    needs = tuple(
+        need if (need := -digits * 10**more % whole) < 10**more else None for more in range(whole.bit_length())
+    )
+    more = next((more for more, need in enumerate(needs) if need is not None), len(needs))
+    return shared(_Multiples, divisor, _first_remainders(whole).setdefault(needs, digits), -1, more)
+
+
+@lru_cache(maxsize=64)
+def _first_remainders(divisor: int) -> dict[tuple, int]:
+    return {}
+
+
+def _exact(number: Divisor) -> Fraction:
     """As it was written."""
-    return Fraction(repr(number))
+    return Fraction(str(number))

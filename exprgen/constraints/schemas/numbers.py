@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exprgen.constraints.patterns import pattern_term
-from exprgen.constraints.schemas.multiples import Number, is_multiple, multiples_term, seems_multiple
+from exprgen.constraints.schemas.multiples import Divisor, Number, is_multiple, multiples_term, seems_multiple
 from exprgen.engine.terms.operators import all_of, either, literal, one_of, optional, other_than, repeat, sequence
 from exprgen.engine.terms.term import ANYTHING, NOTHING, Term
 
@@ -26,7 +26,7 @@ class Span(NamedTuple):
     negated_upper: tuple[Number, bool] = (-math.inf, False)
     integers: bool = True
     fractions: bool = True
-    multiple_of: frozenset[Number] = frozenset()
+    multiple_of: frozenset[Divisor] = frozenset()
     no_multiple_of: frozenset[Number] = frozenset()
 
     def meet(self, other: Span) -> Span | None:
@@ -84,7 +84,8 @@ def _magnitudes(
     if not span.multiple_of:
         return either(options)
     divisors = [*span.multiple_of, *([] if span.fractions else [1])]
-    return all_of([either(options), multiples_term(divisors, (lower[0], -negated_upper[0]))])
+    largest = min(-negated_upper[0], 10 ** (15 if span.fractions else 200) - 1)  # as `_SHORT` and `_WHOLE` allow
+    return all_of([either(options), multiples_term(divisors, (lower[0], largest))])
 
 
 def _least_integer(bound: Number, left_out: bool) -> Number:

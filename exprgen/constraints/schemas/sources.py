@@ -4,7 +4,7 @@ import json
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, cast, get_origin
+from typing import Any, NoReturn, TypeAliasType, cast, get_origin
 
 from exprgen.constraints.constraint import Constraint
 from exprgen.constraints.schemas.syntax import MAX_SCHEMA_LENGTH, build_schema
@@ -30,7 +30,7 @@ def json_schema(schema: dict[str, Any] | bool | str | PathLike[str] | type) -> C
 
 def is_class(source: object) -> bool:
     """Also such as `list[Person]`."""
-    return isinstance(source, type) or get_origin(source) is not None
+    return isinstance(source, type | TypeAliasType) or get_origin(source) is not None
 
 
 @lru_cache(maxsize=16)

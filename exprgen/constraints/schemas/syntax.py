@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from exprgen.constraints.schemas.containers import (
+    LEADING_SPACE,
     OPEN_ARRAY,
     OPEN_OBJECT,
-    SPACE,
     ArrayRules,
     ObjectRules,
     Property,
@@ -54,7 +54,7 @@ class _Builder:
         for rule, values in self._unfilled:
             rule.listed += [(OPEN_ARRAY, self._array(shape)) for shape in values.arrays]
             rule.listed += [(OPEN_OBJECT, self._object(shape)) for shape in values.objects]
-        return Built((SPACE, start), "no JSON value meets the schema", self._prepared)
+        return Built((LEADING_SPACE, start), "no JSON value meets the schema", self._prepared)
 
     def _symbol(self, claims: Claims) -> Symbol:
         values = self._logic.values(claims)

@@ -7,7 +7,8 @@ import json
 import pickle
 import random
 import uuid
-from typing import Literal
+from decimal import Decimal
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -16,6 +17,7 @@ from support import ROOT, walk
 
 import exprgen
 from exprgen.engine.checking import Checker
+from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import GrammarError
 
 SHARED = ROOT.parent / "shared" / "data" / "schemas"
@@ -63,6 +65,78 @@ def test_walks_give_instances_of_a_class(kind, vocabulary):
     for spare in (0, 10, 30, 60):
         text = walk(automaton, automaton.least_budget() + spare, rng, stubborn=True)
         assert constraint.parse(text) == pydantic.TypeAdapter(kind).validate_json(text, extra="forbid")
+
+
+class Tabby(pydantic.BaseModel):
+    kind: Literal["tabby"] = "tabby"
+
+
+class Padded(pydantic.BaseModel, str_strip_whitespace=True, str_min_length=2):
+    word: str
+    size: float = float("inf")
+
+
+type Points = list[Point]
+UNCHANGED = pydantic.BeforeValidator(lambda value: value)
+# Pydantic checks more of each than its own schema says.
+CHECKED = [
+    Decimal,
+    Annotated[Decimal, pydantic.Field(gt=Decimal("0.5"), max_digits=5, decimal_places=2)],
+    Annotated[Decimal, pydantic.Field(max_digits=3)],
+    Annotated[Tabby | Cat, pydantic.Field(discriminator="kind")],
+    Annotated[int, UNCHANGED, pydantic.Field(gt=5, multiple_of=1000)],
+    Annotated[str, UNCHANGED, pydantic.Field(pattern="^a")],
+    Annotated[int | float, pydantic.Field(ge=3)],
+    Annotated[str | list[int], pydantic.Field(min_length=2)],
+    Annotated[pydantic.AnyUrl, pydantic.UrlConstraints(max_length=20)],
+    pydantic.AnyUrl,
+    pydantic.NaiveDatetime,
+    pydantic.EmailStr,
+    pydantic.conbytes(max_length=3),
+    dict[Decimal, int],
+    Padded,
+    Points,
+]
+
+
+@pytest.mark.parametrize("kind", CHECKED, ids=range(len(CHECKED)))
+def test_what_only_pydantic_checks_is_enforced(kind):
+    pieces = [*(bytes([byte]) for byte in range(9, 127)), "é".encode(), b"00", b"test", b'"}']
+    constraint, rng = exprgen.json_schema(kind), random.Random(0)
+    automaton = constraint.guide(Vocabulary([*pieces, b""], [len(pieces)]))
+    for spare in range(24):
+        text = walk(automaton, automaton.least_budget() + spare, rng, stubborn=spare % 2)
+        assert constraint.parse(text) == pydantic.TypeAdapter(kind).validate_json(text)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pydantic.PastDate,
+        Annotated[datetime.date, UNCHANGED, pydantic.Field(gt=datetime.date(2020, 1, 1))],
+        pydantic.PostgresDsn,
+        pydantic.IPvAnyNetwork,
+        dict[pydantic.PositiveInt, int],
+        Annotated[int, pydantic.Field(validation_alias=pydantic.AliasPath("a", 0))],
+    ],
+    ids=range(6),
+)
+def test_a_field_that_cannot_be_enforced_is_named(kind):
+    with pytest.raises(GrammarError, match="cannot enforce the field at #/properties/odd"):
+        exprgen.json_schema(pydantic.create_model("Model", odd=kind))
+
+
+def test_ordinary_prices_and_addresses_are_allowed():
+    assert accepts(Annotated[Decimal, pydantic.Field(decimal_places=2)], "19.99")
+    assert all(accepts(pydantic.AnyUrl, f'"{url}"') for url in ("https://3m.com", "http://127.0.0.1:8000", "s3://b/a"))
+    assert accepts(pydantic.EmailStr, '"maria.lopez+1@mail.example.com"')
+
+
+@pytest.mark.parametrize("divisor", [7, 40, 1000, 1024, 3600])
+def test_multiples_are_those_of_arithmetic(divisor):
+    checker = Checker(exprgen.json_schema({"type": "integer", "multipleOf": divisor}).syntax)
+    numbers = [*range(0, 9000, 4), *range(-divisor * 50, divisor * 500, divisor), 7]
+    assert [n for n in numbers if not checker.fault(str(n))] == [n for n in numbers if n % divisor == 0]
 
 
 def test_a_file_as_users_save_it(tmp_path):
@@ -135,6 +209,7 @@ def test_readings_do_not_double_with_each_level(vocabulary):
         ({"type": "text"}, "type at #: there is no type 'text'"),
         ({"minLength": "1"}, "minLength at #: it must be a number"),
         ({"properties": {"a": "string"}}, "properties at #: a schema is an object"),
+        ({"multipleOf": 2**30}, "multipleOf at #: .*significant"),
         ({"minItems": 10**9}, "minItems at #: the limit"),
         (
             {"allOf": [{"anyOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(20)]},
