@@ -48,6 +48,7 @@ def shown_sentence(error):
     [
         ("start: /[1-9]|1[0-2]/", "12"),
         ("start: /(cat|category|dog)/", "category"),
+        ("start: /[a-z]+|[a-z0-9]+/", "a1"),
         ('start: cond ["AND" "active"]\ncond: C ("AND" C)*\nC: "a>1" | "b>1"\n%ignore " "', "a>1 AND active"),
         ("start: INT | FLOAT | DATE\nDATE: /[0-9]{4}-[0-9]{2}/\n%import common (INT, FLOAT)", "2021-03"),
         ('start: INT "0" | "none"\n%import common.INT', "10"),

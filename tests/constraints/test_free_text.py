@@ -37,6 +37,11 @@ def test_a_special_token_is_the_delimiter_and_never_part_of_the_answer():
     assert constraint.parse(guide.vocabulary.text([0, 7, 3])) == "y"
 
 
+def test_a_thinking_model_may_open_its_thoughts_and_leave_an_empty_line():
+    vocabulary = Vocabulary([b"\n\n", b"1", b"", b"", b""], [4], {"<think>": 2, "</think>": 3})
+    assert (2, 3, 0, 1) in reachable((exprgen.text("</think>") + {"const": 1}).guide(vocabulary), 5)
+
+
 def test_refusals(tokenizer):
     with pytest.raises(GrammarError, match="ends the generation"):
         (exprgen.text("<eos>") + exprgen.regex("y")).guide(VOCABULARY)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pickle
 import re
+from copy import copy
 
 import pytest
 import torch
@@ -98,6 +99,18 @@ def test_a_matcher_refuses_a_token_and_stays_usable(tokenizer):
     assert (matcher.value, matcher.allowed().tolist()) == (7, [EOS])
 
 
+def test_a_copy_of_a_matcher_goes_its_own_way(tokenizer):
+    matcher = exprgen.Matcher(exprgen.choice(["a", "b"]), tokenizer, 2)
+    twin = copy(matcher)
+    twin.advance(*tokenizer.encode("a"))
+    assert (twin.text, matcher.text, matcher.allowed().tolist()) == ("a", "", [64, 65])
+
+
+def test_a_terminal_may_follow_itself_at_any_letter(tokenizer):
+    allowed = exprgen.Matcher(exprgen.gbnf('root ::= ([a-z]+ | "(" root ")")*'), tokenizer, 64).allowed()
+    assert {"the", "(", "()"} <= set(texts := tokenizer.batch_decode(allowed[:, None])) and ")" not in texts
+
+
 def test_the_commands(tiny_folder, tmp_path, capsys):
     (schema := tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
     (grammar := tmp_path / "sums.GBNF").write_text(GBNF)
@@ -113,5 +126,5 @@ def test_the_commands(tiny_folder, tmp_path, capsys):
         assert not status and KINDS[kind][1](text := json.loads(out)["text"])
         assert run_cli(capsys, "check", *words, "--", text)[:2] == (0, "valid\n")
         assert run_cli(capsys, "check", *words, "?")[0] == 1
-    (saved := tmp_path / "saved.json").write_text('{"name": "", "age": 1}\r\n')
+    (saved := tmp_path / "saved.json").write_bytes(b'{\r\n "name": "", "age": 1}\r\n')
     assert run_cli(capsys, "check", "--json-schema", json.dumps(SCHEMA), "--file", saved)[:2] == (0, "valid\n")
