@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from support import GPT2, tiny_gpt2
@@ -9,6 +11,10 @@ from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
 
 torch.set_num_threads(max(1, torch.get_num_threads() // 2))  # the tests run in two processes
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of torch and transformers
 
 
 @pytest.fixture(scope="session")

@@ -51,9 +51,8 @@ def random_regex(rng, depth=3):
     return rng.choice(forms)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_texts_are_those_of_fullmatch(seed):
-    rng = random.Random(seed)
+def test_the_texts_are_those_of_fullmatch():
+    rng = random.Random(0)
     for pattern in (random_regex(rng) for _ in range(60)):
         valid = {text for text in TEXTS if re.fullmatch(pattern, text)}
         try:

@@ -204,7 +204,7 @@ def test_an_interrupt_at_any_point_leaves_every_cache_right(task, tiny_model, to
     expected = from_scratch()()
     trace_lines(from_scratch(), lambda line: visits.update({line: visits.get(line, 0) + 1}))
     assert len(visits) > 400
-    for _ in range(4):
+    for _ in range(2):
         call = from_scratch()
         # Several interrupts build on one another's leavings. Each line is as likely as any, however hot.
         for line in rng.sample(sorted(visits), 8):

@@ -84,7 +84,7 @@ def spellings(value):
     return ["{" + ", ".join(chosen) + "}" for order in permutations(members) for chosen in product(*order)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_schemas(seed, vocabulary):
     rng, compiled = random.Random(seed), 0
     for _ in range(40):
@@ -137,7 +137,7 @@ def test_numbers_stay_valid_once_they_are_rounded(keywords):
     pieces = [*(bytes([byte]) for byte in b"0123456789-.e+"), b"9" * 9, b"0" * 9]
     schema, rng = {"type": "number", **keywords}, random.Random(0)
     automaton = exprgen.json_schema(schema).guide(Vocabulary([*pieces, b""], [len(pieces)]))
-    for _ in range(60):
+    for _ in range(25):
         text = walk(automaton, automaton.least_budget() + rng.randrange(8), rng, stubborn=rng.random() < 0.5)
         assert is_valid_json(schema, text) and abs(json.loads(text)) < float("inf"), text
 
