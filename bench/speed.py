@@ -26,7 +26,7 @@ from exprgen.sampling.forward.int8 import Int8Linear
 from exprgen.sampling.forward.runner import Runner
 
 OURS, OURS_FLOAT32, LLAMA = "exprgen", "exprgen float32", "llama.cpp"
-_LEAST_SECONDS, _MOST_REPEATS = 10, 15
+_LEAST_SECONDS, _MOST_REPEATS, _MOST_DRAWS = 10, 15, 20_000
 _MOST_IN_FLOAT32 = 1000
 
 
@@ -57,7 +57,8 @@ def timed(decode: Callable, generator: Generator, work: Work, repeat: bool, pid:
     rates, distinct, seconds = list[float](), [], 0.0
     tasks = repeated(work.tasks, work.n)
     peak_memory(pid)
-    while not rates or (repeat and seconds < _LEAST_SECONDS and len(rates) < _MOST_REPEATS):
+    most = min(_MOST_REPEATS, _MOST_DRAWS // len(tasks))  # on a GPU, judging takes far longer than drawing
+    while not rates or (repeat and seconds < _LEAST_SECONDS and len(rates) < most):
         start = time.perf_counter()
         outputs = decode(work.tasks, work.n, len(rates), work.settings)
         took = time.perf_counter() - start
@@ -172,10 +173,12 @@ def _at_its_best(
         if work.n * len(work.tasks) == 1:
             results.append({"work": label, **measure(work, alone, 1)})
             continue
-        # Every size runs the first real work, since a short trial hides how long a batch waits for its last row.
-        tried = {size: measure(work, batched, size) for size in sizes}
-        sizes = [max(tried, key=lambda size: tried[size]["rate"])]
-        results.append({"work": label, **tried[sizes[0]]})
+        # Every size runs the first real work that fills it, since a short trial hides the wait for a last row.
+        total = work.n * len(work.tasks)
+        tried = {size: measure(work, batched, size) for size in {min(size, total) for size in sizes}}
+        best = max(tried, key=lambda size: tried[size]["rate"])
+        sizes = [best] if total >= max(sizes) else sizes
+        results.append({"work": label, **tried[best]})
     return results
 
 

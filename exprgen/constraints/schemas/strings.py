@@ -43,6 +43,8 @@ def after_quote(characters: Term, one_spelling: bool = False) -> Term:
 class _InString(Term):
     __slots__ = ("characters", "one_spelling")
 
+    encloses_plain = True
+
     def __init__(self, characters: Term, one_spelling: bool) -> None:
         super().__init__(False, characters.least + 1)
         self.characters, self.one_spelling = characters, one_spelling
@@ -59,6 +61,9 @@ class _InString(Term):
 
     def loosened(self, horizon: float) -> Term:
         return after_quote(self.characters.loosened(horizon), self.one_spelling)
+
+    def after_plain(self) -> Term:
+        return after_quote(self.characters.after_plain(), self.one_spelling)
 
     def _after(self, character: int) -> Term:
         return after_quote(self.characters.step(character), self.one_spelling)

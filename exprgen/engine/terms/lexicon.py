@@ -12,10 +12,10 @@ from exprgen.engine.lexer import UNSPELLABLE, LexerState
 from exprgen.engine.masks import Bundle, Tokens, bundled
 from exprgen.engine.splitter import Splitter
 from exprgen.engine.terms.distances import Distances
-from exprgen.engine.terms.term import EMPTY, Term
+from exprgen.engine.terms.term import EMPTY, PLAIN, Term
 from exprgen.engine.terms.word_tokens import tokens_by_state, ways_to_spell
 from exprgen.engine.terms.words import Avoiding, Words
-from exprgen.engine.vocabulary import WHOLE, Suffixes, Trie, Vocabulary
+from exprgen.engine.vocabulary import TOKEN_END, WHOLE, Suffixes, Trie, Vocabulary
 
 MAX_LEXICON_ENTRIES = 500_000
 MAX_LEXICON_BYTES = 256 * 2**20
@@ -42,6 +42,7 @@ class Lexicon:
         self._vocabulary = vocabulary
         self._lock = threading.RLock()
         self._splitter = Splitter(vocabulary)
+        self._plain, self._unplain = _plain_and_others(vocabulary)
         self._clear()
 
     def reach(self, state: LexerState, rest: Suffixes) -> Reach:
@@ -85,7 +86,16 @@ class Lexicon:
             reach = self.reach(loose, rest)
             if state.loosened(self._vocabulary.longest + reach.longest) is loose:
                 return reach
-        return self._of_split(state, rest)
+        return (rest == WHOLE and isinstance(state, Term) and self._of_unplain(state)) or self._of_split(state, rest)
+
+    def _of_unplain(self, state: Term) -> Reach | None:
+        """Where every plain token is allowed and none can get past the term's end, only the others are tried."""
+        if not state.encloses_plain or not self._unplain:
+            return None
+        if (distance := self.distances.of(state.after_plain())) >= UNSPELLABLE:
+            return None
+        others = self._of_split(state, self._unplain)
+        return Reach(self._plain + others.tokens, max(distance, others.longest), others.exits)
 
     def _of_split(self, state: LexerState, rest: Suffixes) -> Reach:
         groups, crossings = self._splitter.split(rest, state)
@@ -201,6 +211,14 @@ class Lexicon:
         self._spellings: dict[tuple[LexerState, Suffixes], Spellings] = {}
         self._slack: dict[tuple[LexerState, Suffixes, int], float] = {}
         self._splitter.clear()
+
+
+def _plain_and_others(vocabulary: Vocabulary) -> tuple[Tokens, Suffixes]:
+    is_plain = np.array([symbol in PLAIN or symbol == TOKEN_END for symbol in range(TOKEN_END + 1)])
+    starts = np.frombuffer(vocabulary.trie.suffixes, dtype=np.int32)
+    tokens = vocabulary.owners[starts]
+    others = np.isin(tokens, vocabulary.owners[~is_plain[vocabulary.symbols]])
+    return bundled(tokens[~others]), starts[others].tobytes()
 
 
 def _read(state: LexerState | None, text: bytes) -> LexerState | None:

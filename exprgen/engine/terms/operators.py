@@ -13,6 +13,7 @@ from exprgen.engine.terms.term import (
     EMPTY,
     NO_SETS,
     NOTHING,
+    PLAIN,
     CharacterSet,
     Term,
     character_set,
@@ -211,6 +212,9 @@ class _Sequence(Term):
         parts = [part.loosened(horizon) for part, _ in front]
         return self if parts == [part for part, _ in front] else sequence(*parts, front[-1][1])
 
+    def after_plain(self) -> Term:
+        return _then(self.head.after_plain(), self.tail)
+
 
 class _Either(Term):
     __slots__ = ("members",)
@@ -237,6 +241,9 @@ class _Either(Term):
     def loosened(self, horizon: float) -> Term:
         return either([each.loosened(horizon) for each in self.members])
 
+    def after_plain(self) -> Term:
+        return either([each.after_plain() for each in self.members])
+
 
 class _AllOf(Term):
     """A lookahead within it sees no further than the text that it matches. The same goes for `_Not`."""
@@ -259,6 +266,9 @@ class _AllOf(Term):
 
     def loosened(self, horizon: float) -> Term:
         return all_of([each.loosened(horizon) for each in self.members])
+
+    def after_plain(self) -> Term:
+        return all_of([each.after_plain() for each in self.members])
 
 
 class _Not(Term):
@@ -306,6 +316,10 @@ class _Repeat(Term):
 
     def loosened(self, horizon: float) -> Term:
         return repeat(self.body, self.fewest) if horizon <= self.most < math.inf else self
+
+    def after_plain(self) -> Term:
+        takes_all = isinstance(self.body, _OneOf) and not PLAIN.ascii & ~self.body.members.ascii
+        return self if takes_all and self.most == math.inf else NOTHING
 
 
 class _Ahead(Term):

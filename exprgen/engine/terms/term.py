@@ -38,6 +38,8 @@ character_set = lru_cache(maxsize=2**16)(CharacterSet)
 
 ANY_CHARACTER = character_set(EVERY_CHARACTER)
 NO_SETS: frozenset[CharacterSet] = frozenset()
+# Most tokens hold only these: printable ASCII, but for the quote and the backslash.
+PLAIN = character_set(((0x20, 0x22), (0x23, 0x5C), (0x5D, 0x7F)))
 
 
 class Term(LexerState):
@@ -48,6 +50,8 @@ class Term(LexerState):
     """
 
     __slots__ = ("behind",)
+
+    encloses_plain = False  # whether it surely cannot end within a run of `PLAIN` characters
 
     def __init__(self, whole: bool, least: float, behind: frozenset[CharacterSet] = NO_SETS) -> None:
         super().__init__(_ENDS if whole else (), least)
@@ -72,6 +76,10 @@ class Term(LexerState):
         """The same without upper limits on counts that are `horizon` or more away."""
         return self
 
+    def after_plain(self) -> Term:
+        """Some texts that surely finish the term after any run of `PLAIN` characters."""
+        return NOTHING
+
     def matches(self, text: str) -> bool:
         term = self
         for character in text:
@@ -89,6 +97,9 @@ class _Anything(Term):
     __slots__ = ()
 
     def step(self, character: int, previous: int = EDGE) -> Term:
+        return self
+
+    def after_plain(self) -> Term:
         return self
 
 

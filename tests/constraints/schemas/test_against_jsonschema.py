@@ -200,3 +200,13 @@ def test_unique_items_differ(items, vocabulary):
     for spare in (0, 1, 5, 20, 40, 40):
         text = walk(automaton, automaton.least_budget() + spare, rng, stubborn=True)
         assert is_valid_json(schema, text), text
+
+
+@pytest.mark.parametrize("keywords", [{"pattern": "[a-f]{3}"}, {"minLength": 4}, {"pattern": "^.*é$"}], ids=json.dumps)
+def test_a_wide_mask_holds_the_tokens_that_can_be_read(keywords, vocabulary):
+    """Such a mask takes most tokens on trust, where reading takes them a byte at a time."""
+    automaton = exprgen.json_schema({"type": "string", **keywords}).guide(vocabulary)
+    state = automaton.read(automaton.start, b'"a')
+    tried = [*range(2000), *range(2000, len(vocabulary.pieces) - 1, 25)]
+    allowed = set(automaton.allowed(state, 99).tokens.tolist())
+    assert allowed.intersection(tried) == {token for token in tried if automaton.alive(automaton.advance(state, token))}
