@@ -17,6 +17,10 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk through all of torch and transformers
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()
+
+
 @pytest.fixture(scope="session")
 def tokenizer():
     return AutoTokenizer.from_pretrained(GPT2)

@@ -129,7 +129,7 @@ class _Strict(GenerateJsonSchema):
 
     def url_schema(self, schema: Any) -> Schema:
         schemes = "|".join(map(re.escape, schema.get("allowed_schemes") or [])) or "(?!file:)[a-z][a-z0-9]*"
-        result = super().url_schema(schema) | {"pattern": f"^({schemes}){_HOST}"}
+        result: Schema = super().url_schema(schema) | {"pattern": f"^({schemes}){_HOST}"}
         if "maxLength" in result:
             result["maxLength"] -= 1  # Pydantic may add a slash
         return result
