@@ -1,7 +1,7 @@
 """`multipleOf`, as a term that does arithmetic on the digits."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class _Divisor(NamedTuple):
     )  # the least and most that it goes into a number; None where only the remainder of the digits is kept
 
 
-def is_multiple(value: Number, divisor: Divisor) -> bool:
+def is_multiple(value: Divisor, divisor: Divisor) -> bool:
     return _exact(value) % _exact(divisor) == 0
 
 
@@ -38,13 +38,18 @@ def seems_multiple(value: Number, divisor: Divisor) -> bool:
     return (value / divisor).is_integer()
 
 
+def common_multiple(divisors: Iterable[Divisor]) -> Fraction:
+    """The least."""
+    fractions = list(map(_exact, divisors))
+    return Fraction(math.lcm(*(f.numerator for f in fractions)), math.gcd(*(f.denominator for f in fractions)))
+
+
 def multiples_term(divisors: Sequence[Divisor], bounds: tuple[Number, Number] | None = None) -> Term:
     """The plain decimals that are multiples of all the divisors. It may say anything of other texts.
 
     With `bounds`, they must seem multiples too, and those outside the bounds may be left out.
     """
-    fractions = list(map(_exact, divisors))
-    exact = Fraction(math.lcm(*(f.numerator for f in fractions)), math.gcd(*(f.denominator for f in fractions)))
+    exact = common_multiple(divisors)
     floats = [each for each in divisors if isinstance(each, float)]
     if bounds is None or (not floats and int(str(exact.numerator).rstrip("0")) <= _MOST_REMAINDERS):
         return _state(_Divisor(exact.numerator, exact.denominator, (), None), 0, -1)

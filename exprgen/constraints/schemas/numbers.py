@@ -6,7 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from exprgen.constraints.patterns import pattern_term
-from exprgen.constraints.schemas.multiples import Divisor, Number, is_multiple, multiples_term, seems_multiple
+from exprgen.constraints.schemas.multiples import (
+    Divisor,
+    Number,
+    common_multiple,
+    is_multiple,
+    multiples_term,
+    seems_multiple,
+)
 from exprgen.engine.terms.operators import all_of, either, literal, one_of, optional, other_than, repeat, sequence
 from exprgen.engine.terms.term import ANYTHING, NOTHING, Term
 
@@ -40,6 +47,8 @@ class Span(NamedTuple):
         )
         (low, open_below), (negated_high, open_above) = span.lower, span.negated_upper
         has_room = low < -negated_high or (low == -negated_high and not open_below and not open_above)
+        if span.multiple_of and any(is_multiple(common_multiple(span.multiple_of), n) for n in span.no_multiple_of):
+            return None
         return span if has_room and (span.integers or span.fractions) else None
 
     def holds(self, value: Number) -> bool:
@@ -55,6 +64,8 @@ class Span(NamedTuple):
 @lru_cache(maxsize=4096)
 def number_term(span: Span, one_spelling: bool = False) -> Term:
     """With `one_spelling`, no two texts are the same number."""
+    if span.integers and span.no_multiple_of and span.multiple_of and common_multiple(span.multiple_of).is_integer():
+        span = span._replace(fractions=False)  # all are integers, and spellings with `.0` make the search much slower
     plain = one_spelling or not span.integers or bool(span.multiple_of or span.no_multiple_of)
     if span == Span() and not plain:
         return pattern_term(rf"-?(?:{_WHOLE}(?:\.[0-9]+)?(?:{_EXPONENT})?|{_HUGE})")

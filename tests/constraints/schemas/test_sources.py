@@ -139,6 +139,11 @@ def test_multiples_are_those_of_arithmetic(divisor):
     assert [n for n in numbers if not checker.fault(str(n))] == [n for n in numbers if n % divisor == 0]
 
 
+def test_multiples_that_exclude_each_other_are_seen_to_be_empty(vocabulary):
+    with pytest.raises(GrammarError, match="no JSON value"):
+        exprgen.json_schema({"type": "integer", "multipleOf": 1002, "not": {"multipleOf": 167}}).guide(vocabulary)
+
+
 def test_a_file_as_users_save_it(tmp_path):
     schema = {"enum": ["é"]}
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
