@@ -9,11 +9,11 @@ from exprgen.engine.masks import Tokens
 
 DEAD_END = math.inf  # the cost of finishing a text that cannot be finished
 
-# One reading of the text so far: a stack and a lexer state. It never changes.
-
 
 class Parser[ConfigT: Hashable](Protocol):
     """It reads bytes, and knows what it costs to finish the text. No cost counts EOS.
+
+    A config is one reading of the text so far: a stack and a lexer state. It never changes.
 
     The guarantee rests on one property of both costs: if either is n, above 0 and to be trusted, then some token leads
     to a config in which one of them is at most n - 1. At 0 the text is whole.

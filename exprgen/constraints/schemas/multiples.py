@@ -22,9 +22,8 @@ class _Divisor(NamedTuple):
     numerator: int
     denominator: int
     inexact: tuple[float, ...]  # the divisors that floats only approximate
-    times: (
-        tuple[int, float] | None
-    )  # the least and most that it goes into a number; None where only the remainder of the digits is kept
+    # The least and most that it goes into a number. None where only the remainder of the digits is kept.
+    times: tuple[int, int] | None
 
 
 def is_multiple(value: Divisor, divisor: Divisor) -> bool:
@@ -47,7 +46,7 @@ def common_multiple(divisors: Iterable[Divisor]) -> Fraction:
 def multiples_term(divisors: Sequence[Divisor], bounds: tuple[Number, Number] | None = None) -> Term:
     """The plain decimals that are multiples of all the divisors. It may say anything of other texts.
 
-    With `bounds`, they must seem multiples too, and those outside the bounds may be left out.
+    With `bounds`, which are finite, they must seem multiples too, and those outside the bounds may be left out.
     """
     exact = common_multiple(divisors)
     floats = [each for each in divisors if isinstance(each, float)]
@@ -58,7 +57,7 @@ def multiples_term(divisors: Sequence[Divisor], bounds: tuple[Number, Number] | 
     inexact = tuple(each for each in floats if Fraction(each) != _exact(each))
     if high < bounds[0]:
         return NOTHING
-    times = math.ceil(_exact(bounds[0]) / exact), high if high == math.inf else _exact(high) // exact
+    times = math.ceil(_exact(bounds[0]) / exact), _exact(high) // exact
     return _state(_Divisor(exact.numerator, exact.denominator, inexact, times), 0, -1)
 
 
@@ -104,7 +103,7 @@ def _state(divisor: _Divisor, digits: int, places: int) -> Term:
     while (first := max(-(-digits * unit // step), times[0])) <= times[1]:
         last = min(-(-(digits + 1) * unit // step) - 1, first + _MOST_TRIED, times[1])
         # Floats can fail a long run of multiples. A few are tried for each length, and the rest are given up.
-        for count in range(first, int(last) + 1):
+        for count in range(first, last + 1):
             if not inexact or all(seems_multiple(count * numerator / denominator, each) for each in inexact):
                 return shared(_Multiples, divisor, digits, places, more)
         if places >= 0:
