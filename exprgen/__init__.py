@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from exprgen.constraints.regular import choice as choice
     from exprgen.constraints.regular import regex as regex
     from exprgen.constraints.schemas.sources import json_schema as json_schema
+    from exprgen.engine.vocabulary import Vocabulary as Vocabulary
     from exprgen.errors import BudgetExceeded as BudgetExceeded
     from exprgen.errors import ExprgenError as ExprgenError
     from exprgen.errors import ShortfallWarning as ShortfallWarning
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from exprgen.generator import Generator as Generator
     from exprgen.generator import load as load
     from exprgen.integrations.generate import generate as generate
+    from exprgen.integrations.llama_cpp import LlamaCppProcessor as LlamaCppProcessor
     from exprgen.integrations.matcher import Matcher as Matcher
     from exprgen.integrations.outputs import Output as Output
     from exprgen.integrations.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
@@ -34,11 +36,13 @@ _HOMES = {
     "ExprgenError": "errors",
     "Generator": "generator",
     "GrammarLogitsProcessor": "integrations.processor",
+    "LlamaCppProcessor": "integrations.llama_cpp",
     "Matcher": "integrations.matcher",
     "Output": "integrations.outputs",
     "Sample": "tasks.samples",
     "ShortfallWarning": "errors",
     "Task": "tasks.task",
+    "Vocabulary": "engine.vocabulary",
     "cfg": "constraints.grammars.sources",
     "choice": "constraints.regular",
     "fit": "regression.fitting",

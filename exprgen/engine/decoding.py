@@ -32,7 +32,7 @@ class Prefix:
 
     @property
     def is_whole(self) -> bool:
-        return self.alive and self.guide.vocabulary.eos[0] in self.grammar_mask.tokens
+        return self.alive and self.guide.vocabulary.eos[0] in self.grammar_mask
 
     def after(self, token: int) -> Prefix:
         child = self.children.get(token)

@@ -18,7 +18,10 @@ class Mask:
 
     tokens: np.ndarray  # sorted, and never empty
     only: int | None  # the token, if there is no choice
-    content: bytes  # equal for masks of the same tokens
+    content: bytes  # a bit for each token of the vocabulary, the lowest first, in whole words of 32 bits
+
+    def __contains__(self, token: int) -> bool:
+        return 0 <= token < 8 * len(self.content) and bool(self.content[token >> 3] >> (token & 7) & 1)
 
 
 def narrowed_rows(masks: Sequence[Mask], grammar_masks: Sequence[Mask]) -> list[int]:
@@ -80,8 +83,11 @@ class TextGuide[StateT](Guide[StateT], Protocol):
     def check_budget(self, budget: int) -> None:
         require_count("max_new_tokens", budget, 0, BudgetError)
         if not self.fits(self.start, budget):
-            least = self.least_budget()
-            raise BudgetError(f"a budget of {budget} tokens is too small: the least is {least}, EOS included")
+            raise too_small(budget, self.least_budget())
+
+
+def too_small(budget: int, least: int) -> BudgetError:
+    return BudgetError(f"a budget of {budget} tokens is too small: the least is {least}, EOS included")
 
 
 AnyGuide = Guide[Any]  # a loop only hands each guide's states back to it, whatever they are

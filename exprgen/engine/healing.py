@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from exprgen.engine.guide import NO_BUDGET, Guide, Mask, TextGuide
+from exprgen.engine.masks import masks_of
 
 
 class _Position(NamedTuple):
@@ -56,7 +55,5 @@ class Healing(Guide[_Position | None]):
         return self.vocabulary.pieces[first_token][len(self.piece) :]
 
     def _find_first_mask(self, remaining: int) -> Mask:
-        tokens = np.unique(
-            [self.last_token, *(self.automaton.openers(self.piece, remaining - 1) if self.piece else [])]
-        )
-        return Mask(tokens, self.last_token if len(tokens) == 1 else None, tokens.tobytes())
+        openers = self.automaton.openers(self.piece, remaining - 1) if self.piece else []
+        return masks_of(self.vocabulary).of([self.last_token, *openers])

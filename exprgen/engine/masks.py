@@ -39,7 +39,7 @@ class Masks:
     """For one vocabulary. All its automata share them, and so share what samplers keep for each mask."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._bytes = size, 0
+        self._size, self._bytes = size + -size % 32, 0
         self._known: dict[frozenset[int | Bundle] | bytes, Mask] = {}  # by its parts, and by its content
 
     def of(self, tokens: Iterable[int | Bundle]) -> Mask:
@@ -49,7 +49,7 @@ class Masks:
             if self._bytes > MAX_MASK_BYTES:
                 self._known, self._bytes = {}, 0
             flags = self._flags(parts)
-            content = np.packbits(flags).tobytes()
+            content = np.packbits(flags, bitorder="little").tobytes()
             mask = self._known.get(content)
             if mask is None:
                 listed = flags.nonzero()[0]

@@ -22,8 +22,12 @@ class Vocabulary:
     `symbols` holds all the tokens end to end, each closed by TOKEN_END, so a token's suffix is just an index into it.
     """
 
-    def __init__(self, pieces: Sequence[bytes], eos: Iterable[int], special: Mapping[str, int] | None = None) -> None:
-        self.eos, self.special = tuple(eos), dict(special or {})
+    def __init__(
+        self, pieces: Sequence[bytes], eos: int | Iterable[int], special: Mapping[str, int] | None = None
+    ) -> None:
+        self.eos, self.special = tuple(map(int, eos if isinstance(eos, Iterable) else [eos])), dict(special or {})
+        if isinstance(pieces, Mapping) or not all(isinstance(piece, bytes) for piece in pieces):
+            raise ModelError("a vocabulary is a list with the bytes of each token, in the order of their ids")
         if not self.eos or not all(0 <= token < len(pieces) for token in self.eos):
             raise ModelError(f"an EOS token of the tokenizer is needed, not {list(self.eos)}; pass eos_token_id")
         self.pieces = [b"" if token in self.eos else piece for token, piece in enumerate(pieces)]

@@ -16,6 +16,7 @@ from exprgen.constraints.sources import ConstraintSource, constraints_of
 from exprgen.engine.decoding import UNKNOWN_TOKEN, Decoding
 from exprgen.engine.guide import NO_BUDGET, AnyGuide, narrowed_rows
 from exprgen.errors import GrammarError, SettingError
+from exprgen.integrations.llama_cpp import LlamaCppProcessor
 from exprgen.integrations.running_call import GenerateCall, running_call
 from exprgen.integrations.watching import Watcher
 from exprgen.models.interfaces import Tokenizer
@@ -63,6 +64,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
     def reset(self) -> None:
         """In a decoding loop of your own, take the next input as the prompt. generate() does not need this."""
         self._of_thread.expects_prompts = True
+        self._for_llama_cpp.reset()
 
     def closed(self, sequences: torch.Tensor | ModelOutput) -> list[bool]:
         """For each sequence that the last call returned, whether the budget overruled the model or it was cut off."""
@@ -74,6 +76,8 @@ class GrammarLogitsProcessor(LogitsProcessor):
         raise SettingError("closed() takes all the sequences that this processor's last call returned, with prompts")
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if isinstance(scores, np.ndarray) and scores.ndim == 1:  # only llama-cpp-python calls in this way
+            return self._for_llama_cpp(input_ids, scores)
         rows, call = _as_array(input_ids), running_call()
         watcher = None if call is None else self._step_of_call(call, rows)
         decoding = self._step_of_loop(rows) if watcher is None else watcher.decoding
@@ -95,7 +99,7 @@ class GrammarLogitsProcessor(LogitsProcessor):
         for guide in guides:
             guide.check_budget(NO_BUDGET if max_new_tokens is None else max_new_tokens)
         self._guides, self.max_new_tokens = guides, max_new_tokens
-        self._masker = Masker()
+        self._masker, self._for_llama_cpp = Masker(), LlamaCppProcessor.following(guides[0], max_new_tokens)
         self._watchers: dict[int, Watcher] = {}  # for each generate() call that is running
         self._loops: deque[Decoding] = deque(maxlen=_REMEMBERED_LOOPS)
         self._of_thread = threading.local()

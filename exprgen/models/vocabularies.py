@@ -26,8 +26,14 @@ _readings: WeakKeyDictionary[Tokenizer, _Reading] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
-def vocabulary_of(tokenizer: Tokenizer, eos_token_id: int | Iterable[int] | None = None) -> Vocabulary:
+def vocabulary_of(tokenizer: Tokenizer | Vocabulary, eos_token_id: int | Iterable[int] | None = None) -> Vocabulary:
     """The same object for as long as the tokenizer decodes in the same way."""
+    if isinstance(tokenizer, Vocabulary):
+        if eos_token_id is not None:
+            raise ModelError("a Vocabulary has its own EOS tokens, so leave out eos_token_id")
+        return tokenizer
+    if not hasattr(tokenizer, "eos_token_id"):
+        raise ModelError(f"a transformers tokenizer or an exprgen.Vocabulary is needed, not {type(tokenizer).__name__}")
     given: Any = tokenizer.eos_token_id if eos_token_id is None else eos_token_id
     eos = () if given is None else tuple(map(int, np.atleast_1d(given)))
     with _lock:

@@ -1,4 +1,4 @@
-"""Applies masks to scores. The input is never changed: generate() reads it again."""
+"""Applies masks to scores."""
 
 import math
 import weakref
@@ -11,6 +11,7 @@ import torch
 
 from exprgen.engine.guide import Mask
 from exprgen.errors import ModelError
+from exprgen.models.devices import to_device
 
 _SPARSE_UP_TO = 2000
 _MAX_DENSE_MASKS = 256
@@ -20,6 +21,8 @@ _BANNED = -1e30
 
 
 class Masker:
+    """It never changes its input, which generate() reads again."""
+
     def __init__(self) -> None:
         self._spare: list[np.ndarray] = []
 
@@ -82,6 +85,20 @@ def _mask_in_few_calls(scores: torch.Tensor, masks: Sequence[Mask], masked: torc
     kept = scores.reshape(-1).gather(0, places)  # Apple's GPUs have neither take nor put_
     masked.view(-1).scatter_(0, places, kept)
     return kept.min().item()
+
+
+def mask_in_place(scores: torch.Tensor, masks: Sequence[Mask], rows: Sequence[int] | None = None) -> torch.Tensor:
+    """With a mask for each of `rows`, or for every row."""
+    ceilings = [ceiling(mask, scores.shape[1], scores.dtype, scores.device) for mask in masks]
+    if scores.is_cpu:
+        for row, own in zip(range(len(scores)) if rows is None else rows, ceilings, strict=True):
+            scores[row].clamp_max_(own)
+    elif rows is None:  # on a GPU, a call for each row would cost more than this copy
+        scores.clamp_max_(torch.stack(ceilings))
+    else:
+        chosen = to_device(np.array(rows), scores.device)
+        scores[chosen] = scores[chosen].clamp_max_(torch.stack(ceilings))
+    return scores
 
 
 def require_scored(masks: Sequence[Mask], width: int) -> None:

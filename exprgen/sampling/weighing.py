@@ -1,16 +1,16 @@
 """From a pass's logits to each row's `Choices`. A narrow mask needs only its own logits, and a wide one needs all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from exprgen.engine.guide import Mask, narrowed_rows
+from exprgen.engine.guide import narrowed_rows
 from exprgen.models.devices import start_download, to_device
 from exprgen.sampling.choices import BLOCK, Choices, Picks
 from exprgen.sampling.distribution import warped_log_probs
-from exprgen.sampling.masking import ceiling
+from exprgen.sampling.masking import mask_in_place
 from exprgen.sampling.settings import Settings
 from exprgen.sampling.states import MaskPair, renumbered
 
@@ -88,9 +88,9 @@ class Weighing:
         """The whole vocabulary stays in float32 and is never sorted. Where it can be, it is cut to a shortlist."""
         settings = self._settings
         masks, free_masks = zip(*(self._pairs[kind] for kind in self._kinds[rows].tolist()), strict=True)
-        scores = [_masked(self._penalized(self._logits_of(rows, None), rows, None), free_masks)]
+        scores = [mask_in_place(self._penalized(self._logits_of(rows, None), rows, None), free_masks)]
         if narrowed_rows(masks, free_masks):
-            scores.insert(0, _masked(scores[0].clone(), masks))
+            scores.insert(0, mask_in_place(scores[0].clone(), masks))
         size = 1 if settings.greedy else (settings.top_k or math.inf) + _TIES
         if size > _LONGEST_SHORTLIST:
             whole = [start_download(warped_log_probs(settings, each)) for each in scores]
@@ -129,13 +129,3 @@ class Weighing:
         scores = logits[places]
         logits[places] = torch.where(scores < 0, scores * penalty, scores / penalty)
         return logits
-
-
-def _masked(scores: torch.Tensor, masks: Sequence[Mask]) -> torch.Tensor:
-    """In place."""
-    ceilings = [ceiling(mask, scores.shape[1], scores.dtype, scores.device) for mask in masks]
-    if not scores.is_cpu:  # there a call for each row would cost more than this copy
-        return torch.minimum(scores, torch.stack(ceilings), out=scores)
-    for row, own in zip(scores, ceilings, strict=True):
-        torch.minimum(row, own, out=row)
-    return scores

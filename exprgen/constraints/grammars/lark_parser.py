@@ -19,6 +19,7 @@ from exprgen.errors import GrammarError, one_line
 MAX_GRAMMAR_LENGTH = 1_000_000
 MAX_TABLE_GRAMMAR_LENGTH = 200_000
 
+_LARKS_LIBRARY = {"common.lark", "lark.lark", "python.lark", "unicode.lark"}
 _UNNAMED = re.compile(r"\b__(?:ANON|IGNORE)_\d+\b")
 _LONGEST_LABEL = 80
 
@@ -29,11 +30,13 @@ class Loaded(NamedTuple):
     length: int
 
 
-def load(text: str, source_path: str | None) -> Loaded:
+def load(text: str, source_path: str | None, read_files: bool = True) -> Loaded:
     check_length(text)
     imports: dict[str, str] = {}
 
     def read_import(folder: object, name: str) -> tuple[str, str]:
+        if not read_files and (isinstance(folder, str) or name not in _LARKS_LIBRARY):
+            raise GrammarError(f"%import may use only Lark's own library here, such as common, and not {name}")
         if not isinstance(folder, str):
             raise FileNotFoundError(name)  # Lark goes on to its own library
         path = str(Path(folder, name))

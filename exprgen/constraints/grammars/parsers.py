@@ -44,7 +44,7 @@ def lark_constraint(loaded: Loaded, start: str, parser: ParserName | None) -> Co
         raise GrammarError(
             f"the grammar derives {loss.text!r}, but Lark's LALR parser rejects that text, because {loss.cause}; "
             'choose parser="earley" to allow every sentence, or parser="lalr" to accept the loss '
-            "(in exprgen.cfg, or with --parser)"
+            "(in exprgen.cfg, with --parser, or as exprgen_parser in vLLM)"
         )
     return _WithFallback(grammar, fallback)
 

@@ -20,17 +20,20 @@ GrammarSource = str | PathLike[str]
 MAX_CACHED_GRAMMARS = 16
 
 
-def cfg(source: GrammarSource, start: str = "start", parser: ParserName | None = None) -> Constraint:
+def cfg(
+    source: GrammarSource, start: str = "start", parser: ParserName | None = None, *, read_files: bool = True
+) -> Constraint:
     """A Lark grammar, as its text or a Path.
 
     `parser="earley"` allows every sentence that the grammar derives, and `parser="lalr"` those that Lark's LALR parser
     accepts. By default LALR is used where it can be built, and the grammar is refused if it would lose a sentence.
+    Without `read_files`, `%import` reaches only Lark's own library.
     """
     if parser not in (None, "lalr", "earley"):
         raise SettingError(f'parser must be "lalr", "earley" or None, not {parser!r}')
     text, path = _read(source, start, "Lark")
     with _cache_lock:
-        entry = _cache_entry(text, start, path, parser)
+        entry = _cache_entry(text, start, path, parser, read_files)
     return entry.constraint()
 
 
@@ -48,8 +51,8 @@ def _gbnf(text: str, start: str) -> Constraint:
 class _CacheEntry:
     """Compiles on first use, and again whenever an imported file has changed."""
 
-    def __init__(self, text: str, start: str, path: str | None, parser: ParserName | None) -> None:
-        self._text, self._start, self._path, self._parser = text, start, path, parser
+    def __init__(self, text: str, start: str, path: str | None, parser: ParserName | None, read_files: bool) -> None:
+        self._text, self._start, self._path, self._parser, self._read_files = text, start, path, parser, read_files
         self._lock = threading.Lock()
         self._constraint: Constraint | None = None
         self._imports: dict[str, str] = {}
@@ -58,7 +61,7 @@ class _CacheEntry:
     def constraint(self) -> Constraint:
         with self._lock:
             if self._constraint is None or (self._imports and self._imports_changed()):
-                loaded = load(self._text, self._path)
+                loaded = load(self._text, self._path, self._read_files)
                 self._constraint, self._imports = lark_constraint(loaded, self._start, self._parser), loaded.imports
                 self._origin = self._import_origin() if self._imports else None
             return self._constraint

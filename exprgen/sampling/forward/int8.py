@@ -13,7 +13,6 @@ _MANY_BLOCKS = 1500  # from here on, oneDNN's faster product makes up for its de
 _TRAILER = 8  # bytes
 _POINTWISE = [1, 1], [0, 0], [1, 1], 1  # stride, padding, dilation, groups
 _PLAIN_OUTPUT: tuple = 1.0, 0, torch.float32, "none", [], ""  # scale, zero point, type, and nothing fused
-_quantize_rows = torch.ops.quantized.embedding_bag_byte_prepack.default
 
 
 class Int8Linear:
@@ -57,7 +56,8 @@ class Int8Linear:
 
     def operand(self, inputs: torch.Tensor) -> torch.Tensor:
         """Each row in 256 levels. Its step and lowest value trail it, and meet weights of zero."""
-        return _quantize_rows(self._rotated(torch.addcmul(self._shifts, inputs, self._gains)))
+        rows = self._rotated(torch.addcmul(self._shifts, inputs, self._gains))
+        return torch.ops.quantized.embedding_bag_byte_prepack.default(rows)
 
     def product(self, levels: torch.Tensor) -> torch.Tensor:
         if not self._convolves:

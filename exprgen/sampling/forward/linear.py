@@ -8,13 +8,20 @@ from exprgen.errors import SettingError
 from exprgen.models.devices import pick_dtype
 from exprgen.models.interfaces import Model
 
+# torch does not promise to keep these. Without them, the products are plain ones in float32.
+_PACKING_OPERATORS = "mkldnn._is_mkldnn_bf16_supported", "mkldnn._linear_pointwise", "mkldnn._reorder_linear_weight"
+_INT8_OPERATORS = (
+    *("onednn.qconv_pointwise", "onednn.qconv_prepack", "onednn.qlinear_pointwise", "onednn.qlinear_prepack"),
+    "quantized.embedding_bag_byte_prepack",
+)
+
 
 def sampler_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torch.dtype:
     """By default int8 on x86, where its products are twice as fast; AMX and GPUs have matrix units for bfloat16."""
-    has_int8 = device.type == "cpu" and _onednn_computes(torch.float32)
+    has_int8 = device.type == "cpu" and _onednn_computes(torch.float32) and _torch_has(_INT8_OPERATORS)
     if dtype in ("int8", torch.int8):
         if not has_int8:
-            raise SettingError("dtype int8 needs an x86 CPU with AVX2")
+            raise SettingError("dtype int8 needs an x86 CPU with AVX2, and a torch with oneDNN's int8 operators")
         return torch.int8
     if dtype is None and has_int8 and not torch.cpu.get_capabilities()["amx_bf16"]:
         return torch.int8
@@ -50,6 +57,12 @@ class Linear:
 
 
 def _onednn_computes(dtype: torch.dtype) -> bool:
-    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+    if not (torch.backends.mkldnn.is_available() and _torch_has(_PACKING_OPERATORS)):
+        return False
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def _torch_has(operators: tuple[str, ...]) -> bool:
+    return all(hasattr(getattr(torch.ops, space), name) for space, name in (each.split(".") for each in operators))

@@ -1,0 +1,1 @@
+"""The vLLM plug-in. vLLM finds it through the entry points in pyproject.toml."""
