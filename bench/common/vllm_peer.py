@@ -13,7 +13,7 @@ import torch
 
 from exprgen.errors import ModelError
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
@@ -34,7 +34,7 @@ def vllm_engine(python: str, model: str, device: torch.device) -> Iterator[tuple
     }
     # -P keeps the modules beside the worker from hiding packages of the same name.
     command = [python, "-P", str(Path(__file__).with_name("vllm_worker.py")), json.dumps(options)]
-    pipe, environment = subprocess.PIPE, os.environ | _ENVIRONMENT
+    pipe, environment = subprocess.PIPE, os.environ | ENVIRONMENT
     with (
         TemporaryFile("w+") as log,
         subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=environment, text=True) as worker,

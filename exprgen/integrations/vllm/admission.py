@@ -81,7 +81,8 @@ class Admission:
 
 def _why_no_processor_runs(config: VllmConfig) -> str | None:
     """In these setups vLLM leaves out installed processors without a word, or hides the last token from them."""
-    if current_platform.is_tpu() or getattr(current_platform, "uses_standalone_cpu_model_runner", bool)():
+    standalone = getattr(type(current_platform), "uses_standalone_cpu_model_runner", None)
+    if current_platform.is_tpu() or (standalone and standalone()):
         return "on this hardware, where vLLM runs no logits processor"
     if config.model_config.is_diffusion:
         return "on a diffusion model"
