@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from common.report import prepare_output, print_table, save_results
-from common.served_requests import Case, bad_constraints, mixed_cases
+from common.served_requests import SLOW_MASKS, Case, bad_constraints, mixed_cases
 from common.vllm_clients import Offline, Server, serving
 
 from exprgen.cli.running import Parser, run_command, tell
@@ -48,8 +48,8 @@ def withstand(server: Server) -> Row:
         text = body["choices"][0]["text"] if status == 200 else body["error"]["message"]
         return {"status": status, "seconds": time.perf_counter() - start, "text": text}
 
-    quiet, busy = [timed(ordinary.for_exprgen()) for _ in range(10)], []
-    with ThreadPoolExecutor(len(bad := bad_constraints())) as pool:
+    quiet, busy = [timed(ordinary.for_exprgen()) for _ in range(10)], list[Row]()
+    with ThreadPoolExecutor(len(bad := bad_constraints() | {"slow masks": SLOW_MASKS})) as pool:
         sent = {name: pool.submit(timed, {"prompt": "a", "max_tokens": 200, "vllm_xargs": bad[name]}) for name in bad}
         while not busy or not all(each.done() for each in sent.values()):
             busy.append(timed(ordinary.for_exprgen()))

@@ -7,10 +7,10 @@ import re
 import runpy
 import shlex
 import sys
-from typing import NamedTuple
 from unittest import mock
 
 import pytest
+from manual import examples
 from oracles import READERS, obeys
 from support import ROOT
 
@@ -18,24 +18,7 @@ import exprgen
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 POLICY_PAGE = ROOT / "docs" / "policy-gradient.md"
-SAMPLED = "One run printed:"  # stands above output that depends on the processor's precision
-
-
-class Example(NamedTuple):
-    language: str
-    code: str
-    output: str | None = None  # what it prints on every machine
-
-
-def examples(page):
-    """A text block is no example: it shows the output of the block before it."""
-    found, text = [], page.read_text(encoding="utf-8")
-    for line_above, language, body in re.findall(r"^(?:(.*)\n\n)?```(\w*)\n((?s:.*?))^```", text, re.MULTILINE):
-        if language != "text":
-            found.append(Example(language, body))
-        elif line_above != SAMPLED:
-            found[-1] = found[-1]._replace(output=body)
-    return found
+SERVING_PAGE = ROOT / "docs" / "serving.md"  # tests/integrations runs its blocks, where their programs are installed
 
 
 def run_line(line, tiny_folder):
@@ -54,7 +37,9 @@ def run_line(line, tiny_folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page) and page != POLICY_PAGE], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if examples(page) and page not in (POLICY_PAGE, SERVING_PAGE)],
+    ids=lambda page: page.stem,
 )
 def test_code_blocks_run(page, tiny_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -36,6 +36,7 @@ _FIELDS = {
     "active": {"type": "boolean"},
     "hobbies": {"type": "array", "items": {"type": "string"}},
 }
+SLOW_MASKS = {"exprgen_regex": "(1;){20}(.*[a-m].{30})?"}  # its first tokens are cheap, so it passes its trial
 _REGEXES = [r"[A-Z][a-z]+ [A-Z][a-z]+, [0-9]{1,3}\.", r"[a-z.]+@[a-z]+\.(com|org)", r"([A-Za-z]+ ){2,12}[a-z]+\."]
 
 
@@ -66,7 +67,7 @@ def mixed_cases(count: int, seed: int) -> list[Case]:
         else:
             source, least = RECORD.gbnf, 32
             theirs, is_valid = {"grammar": source}, is_record
-        sampling = rng.choice([{"temperature": 0}, {"temperature": 0.8}, {"temperature": 0.8, "n": 2}])
+        sampling: dict[str, Any] = rng.choice([{"temperature": 0}, {"temperature": 0.8}, {"temperature": 0.8, "n": 2}])
         request = {"prompt": prompt, "max_tokens": least + rng.randrange(12), **sampling}
         return Case(request, {f"exprgen_{kind}": source}, theirs, is_valid)
 

@@ -85,8 +85,9 @@ class Server(NamedTuple):
 def serving(model: str, **options: Any) -> Iterator[Server]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, "--host=127.0.0.1", f"--port={port}"]
-    for name, value in options.items():
+    # What `vllm serve` runs. That command itself fails in a build whose package has another name.
+    command = [sys.executable, "-m", "vllm.entrypoints.launchers.api_server.entry"]
+    for name, value in (options | {"model": model, "host": "127.0.0.1", "port": port}).items():
         flag = "--" + name.replace("_", "-")
         command += [] if value is False else [flag] if value is True else [f"{flag}={value}"]
     with (

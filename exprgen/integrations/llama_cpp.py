@@ -24,6 +24,9 @@ _vocabularies: WeakKeyDictionary[Llama, Vocabulary] = WeakKeyDictionary()
 class LlamaCppProcessor:
     """For one completion at a time. llama.cpp ignores errors in a processor, so all checks come before the first."""
 
+    _guide: AnyGuide
+    _matcher: Matcher
+
     def __init__(self, constraint: ConstraintSource, llm: Llama, max_tokens: int | None = None) -> None:
         if not hasattr(llm, "n_ctx"):
             raise SettingError(f"llm must be a llama_cpp.Llama, not {type(llm).__name__}")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from packaging.version import Version
 from transformers import TrainingArguments, set_seed
 
 from exprgen.errors import ModelError, SettingError
@@ -29,10 +30,13 @@ from exprgen.training.settings import TrainSettings
 from exprgen.training.trainer import LOSS_WINDOW, ExpressionTrainer
 
 _LEAST_DEFAULT_STEPS = 100
+_OLDEST_TRANSFORMERS = "5.19"  # before it, a run that is resumed after its last update reports a wrong speed
 
 
 def train(settings: TrainSettings, out: str | Path, overwrite: bool = False) -> dict[str, Any]:
     """Train an adapter into the folder `out` and return its manifest. A killed run resumes when called again."""
+    if Version(found := version("transformers")) < Version(_OLDEST_TRANSFORMERS):
+        raise SettingError(f"training needs transformers {_OLDEST_TRANSFORMERS} or later, and {found} is installed")
     folder = RunFolder(Path(out), overwrite)
     tokenizer = load_tokenizer(settings.base_model)
     if tokenizer.eos_token_id is None:

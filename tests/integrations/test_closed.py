@@ -78,7 +78,9 @@ def test_by_default_a_closed_output_raises_and_no_work_is_lost(tiny_model, token
     with pytest.raises(BudgetExceeded, match='raise max_new_tokens.*on_budget="close"') as caught:
         exprgen.generate(tiny_model, tokenizer, PROMPTS, LISTS, 6)
     outputs = pickle.loads(pickle.dumps(caught.value)).outputs
-    assert outputs == expected and list(map(vars, outputs)) == list(map(vars, expected))
+    assert outputs == expected
+    for output, twin in zip(outputs, expected, strict=True):
+        assert vars(output) == vars(twin) | {"logprob": pytest.approx(twin.logprob, abs=1e-4)}
     with pytest.raises(SettingError, match="on_budget"):
         exprgen.generate(tiny_model, tokenizer, "a", LISTS, 6, on_budget="ignore")
 

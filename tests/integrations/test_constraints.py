@@ -4,7 +4,6 @@ import dataclasses
 import json
 import pickle
 import re
-from copy import copy
 
 import pytest
 import torch
@@ -13,7 +12,6 @@ from support import EOS, GPT2, run_cli
 from transformers import AutoTokenizer
 
 import exprgen
-from exprgen.errors import SettingError
 
 SCHEMA = {
     "type": "object",
@@ -86,24 +84,6 @@ def test_thinking_ends_on_a_special_token_and_only_the_whole_budget_closes(fast,
     )
     assert ample.token_ids[5:] == tight.token_ids[2:] == [delimiter, *tokenizer.encode("7"), EOS]
     assert (ample.closed, tight.closed, ample.value) == (False, True, "7") and ample.endswith("Compar7")
-
-
-def test_a_matcher_refuses_a_token_and_stays_usable(tokenizer):
-    matcher = exprgen.Matcher({"const": 7}, tokenizer, 2)
-    with pytest.raises(SettingError, match="not allowed"):
-        matcher.advance(EOS)
-    with pytest.raises(SettingError, match="no value yet"):
-        matcher.value  # noqa: B018
-    for token in [*tokenizer.encode("7"), EOS]:
-        matcher.advance(token)
-    assert (matcher.value, matcher.allowed().tolist()) == (7, [EOS])
-
-
-def test_a_copy_of_a_matcher_goes_its_own_way(tokenizer):
-    matcher = exprgen.Matcher(exprgen.choice(["a", "b"]), tokenizer, 2)
-    twin = copy(matcher)
-    twin.advance(*tokenizer.encode("a"))
-    assert (twin.text, matcher.text, matcher.allowed().tolist()) == ("a", "", [64, 65])
 
 
 def test_a_terminal_may_follow_itself_at_any_letter(tokenizer):

@@ -4,6 +4,8 @@ import pytest
 import torch
 from support import needs_avx2
 
+import exprgen
+from exprgen.errors import SettingError
 from exprgen.sampling.forward.int8 import Int8Linear
 
 
@@ -33,3 +35,17 @@ def test_int8_weights_are_not_reordered_for_any_number_of_rows(capfd):
             layer(torch.randn(rows, 768))
     log = capfd.readouterr().out
     assert log.count(",exec,cpu,") == 6, log
+
+
+@needs_avx2
+@pytest.mark.parametrize("space", ["mkldnn", "onednn", "quantized"])
+def test_without_a_private_operator_the_products_are_plain(space, tiny, tiny_folder, monkeypatch):
+    task = exprgen.Task(["x"], ["+"])
+    expected = tiny.sample(task, 4, seed=0, max_new_tokens=12)
+    monkeypatch.setattr(torch.ops, space, object())
+    generator = exprgen.load(tiny_folder, notation="infix", device="cpu")
+    assert generator.dtype == torch.float32 and generator.runner()
+    drawn = generator.sample(task, 4, seed=0, max_new_tokens=12)
+    assert [each.text for each in drawn] == [each.text for each in expected]
+    with pytest.raises(SettingError, match="int8 operators"):
+        exprgen.load(tiny_folder, notation="infix", device="cpu", dtype="int8")

@@ -16,7 +16,7 @@ from support import EOS, launch_two, run_cli, tiny_gpt2
 from transformers import BloomConfig, BloomForCausalLM, ByT5Tokenizer
 
 import exprgen
-from exprgen.errors import DataError, ExprgenError
+from exprgen.errors import DataError, ExprgenError, SettingError
 from exprgen.tasks.corpus import corpus
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
@@ -282,3 +282,8 @@ def test_a_bad_row_stops_the_run_or_is_reported(settings, tiny_folder, tmp_path,
     assert status == 2 and "line 2" in error and not list(tmp_path.glob("adapter*"))
     status, _, error = run_cli(capsys, *command, "--skip-bad-rows")
     assert status == 0 and "line 2" in error and "line 5: the record has" in error and "skipped 2 rows" in error
+
+
+def test_too_old_a_transformers_is_named(settings, tmp_path):
+    with mock.patch("exprgen.training.run.version", return_value="5.18.2"), pytest.raises(SettingError, match="5.19"):
+        train(settings, tmp_path / "adapter")

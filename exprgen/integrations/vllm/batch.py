@@ -47,7 +47,7 @@ class Text:
 class Row(NamedTuple):
     """A row of logits, which follows the first `kept` tokens that its text had, and then the `new` ones."""
 
-    index: int
+    number: int
     text: Text
     kept: int
     new: Sequence[int]
@@ -88,21 +88,21 @@ class BatchMasker:
 
         for step in steps:
             if step.whole and (stops := step.row.text.own_stops):  # the model may end the text on these too
-                logits[step.row.index, eos[0]] = logits[step.row.index, [eos[0], *stops]].max()
+                logits[step.row.number, eos[0]] = logits[step.row.number, [eos[0], *stops]].max()
         preferences = self._preferences(steps, logits)
         if steps:
-            mask_in_place(logits, [step.mask for step in steps], [step.row.index for step in steps])
+            mask_in_place(logits, [step.mask for step in steps], [step.row.number for step in steps])
         for row, length, mask, _, whole, closed in steps:
-            if (preferred := preferences.get(row.index)) is not None:
+            if (preferred := preferences.get(row.number)) is not None:
                 row.text.preferred[length], closed = preferred, preferred not in mask
                 if not closed and row.text.params.temperature:
-                    _force(logits[row.index], preferred)  # the draw has been made, and must stand
+                    _force(logits[row.number], preferred)  # the draw has been made, and must stand
             if whole and closed:
-                logits[row.index, row.text.ticket.closed_token] = logits[row.index, eos].max()
-                logits[row.index, eos] = -math.inf
+                logits[row.number, row.text.ticket.closed_token] = logits[row.number, eos].max()
+                logits[row.number, eos] = -math.inf
         for row in rows:
             if row.text.failed:
-                _force(logits[row.index], row.text.ticket.failed_token)
+                _force(logits[row.number], row.text.ticket.failed_token)
 
     def _guarded_step(self, row: Row) -> _Step | None:
         text = row.text
@@ -143,9 +143,9 @@ class BatchMasker:
                 if self._sees_penalties or not _has_penalties(step.row.text.params):
                     groups.setdefault(_settings(step.row.text.params), []).append(step)
                 else:
-                    found[step.row.index] = UNKNOWN_TOKEN
+                    found[step.row.number] = UNKNOWN_TOKEN
         for settings, group in groups.items():
-            rows = [step.row.index for step in group]
+            rows = [step.row.number for step in group]
             scores = logits[to_device(np.array(rows), logits.device)]
             mask_in_place(scores, [step.grammar_mask for step in group])
             if settings.greedy:

@@ -25,6 +25,8 @@ def sampler_dtype(dtype: str | torch.dtype | None, device: torch.device) -> torc
         return torch.int8
     if dtype is None and has_int8 and not torch.cpu.get_capabilities()["amx_bf16"]:
         return torch.int8
+    if dtype is None and device.type == "cpu" and not _torch_has(_PACKING_OPERATORS + _INT8_OPERATORS):
+        return torch.float32
     return pick_dtype(dtype, device)
 
 
