@@ -27,7 +27,7 @@ class LlamaCppProcessor:
     _guide: AnyGuide
     _matcher: Matcher
 
-    def __init__(self, constraint: ConstraintSource, llm: Llama, max_tokens: int | None = None) -> None:
+    def __init__(self, constraint: ConstraintSource, llm: Llama, max_tokens: int | None) -> None:
         if not hasattr(llm, "n_ctx"):
             raise SettingError(f"llm must be a llama_cpp.Llama, not {type(llm).__name__}")
         if llm.draft_model is not None:
@@ -48,7 +48,7 @@ class LlamaCppProcessor:
 
     @property
     def closed(self) -> bool:
-        """Whether the budget forbade a token at any step of the last completion, or that completion is not whole."""
+        """Whether the budget forbade a token in the last completion. Its `finish_reason` says if it was cut off."""
         return self._seen is None or self._matcher.closed or self._matcher.narrowed or not self._matcher.whole
 
     def __call__(self, input_ids: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def test_one_processor_serves_many_calls(own_vocabulary, llm, tokenizer):
 
 
 def test_the_context_limits_the_budget(llm):
-    processor = exprgen.LlamaCppProcessor(exprgen.regex(WORDS), llm)
+    processor = exprgen.LlamaCppProcessor(exprgen.regex(WORDS), llm, None)
     text, reason = complete(llm, processor, [13] * (llm.n_ctx() - 6), max_tokens=None)
     assert re.fullmatch(WORDS, text) and reason == "stop" and processor.closed
     assert complete(llm, processor, [13] * (llm.n_ctx() - 2), max_tokens=None)[1] == "length" and processor.closed
@@ -61,7 +61,7 @@ def test_what_cannot_work_is_refused_before_the_call(llm):
     with pytest.raises(BudgetError, match="too small"):
         exprgen.LlamaCppProcessor(exprgen.regex(WORDS), llm, 3)
     with mock.patch.object(llm, "draft_model", object()), pytest.raises(SettingError, match="draft_model"):
-        exprgen.LlamaCppProcessor(exprgen.regex(WORDS), llm)
+        exprgen.LlamaCppProcessor(exprgen.regex(WORDS), llm, None)
 
 
 def test_the_manuals_example(model_file, monkeypatch):

@@ -37,7 +37,7 @@ def trials():
     ],
 )
 def test_a_trial_finds_the_least_budget(arguments, shortest, trials):
-    assert trials.least_budget(client_constraint(arguments)) == len(shortest) + 1
+    assert trials.result(client_constraint(arguments)).least_budget == len(shortest) + 1
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_a_trial_finds_the_least_budget(arguments, shortest, trials):
 )
 def test_a_bad_constraint_is_refused_with_its_cause(arguments, message, trials):
     with pytest.raises(ExprgenError, match=message):
-        trials.least_budget(client_constraint(arguments))
+        trials.result(client_constraint(arguments))
 
 
 @pytest.mark.parametrize("line", ["%import .own.X", "%import own.X", "%import .common.INT -> X", "%import .own (X)"])
@@ -75,9 +75,9 @@ def test_an_import_reads_no_file(line, tmp_path, monkeypatch):
 def test_a_costly_constraint_holds_up_no_other(trials):
     costly = client_constraint({"exprgen_cfg": DOUBLING})
     trial = trials.begin(costly)
-    assert trials.least_budget(client_constraint({"exprgen_regex": "other"})) == 6 and not trial.done()
+    assert trials.result(client_constraint({"exprgen_regex": "other"})).least_budget == 6 and not trial.done()
     with pytest.raises(GrammarError, match="allows 0.7 s and 512 MiB"):
-        trials.least_budget(costly)
+        trials.result(costly)
     assert trials.begin(costly) is trial
 
 
@@ -93,32 +93,46 @@ class Greedy:
 
 def test_a_trial_cannot_take_much_memory(trials):
     with pytest.raises(GrammarError, match="too costly"):
-        trials.least_budget(Greedy())
+        trials.result(Greedy())
 
 
 def test_trials_go_on_after_their_process_was_killed(trials):
-    trials.least_budget(client_constraint({"exprgen_regex": "before"}))
+    trials.result(client_constraint({"exprgen_regex": "before"}))
     trials._process.kill()
     trials._process.wait()
-    assert trials.least_budget(client_constraint({"exprgen_regex": "after"})) == 6
+    assert trials.result(client_constraint({"exprgen_regex": "after"})).least_budget == 6
 
 
 def test_the_process_ends_with_its_server():
     trials = Trials(lambda: BYTES)
-    trials.least_budget(client_constraint({"exprgen_regex": "a"}))
+    trials.result(client_constraint({"exprgen_regex": "a"}))
     process = psutil.Process(trials._process.pid)
     trials._control.close()
     assert process.wait(30) == 0
 
 
-def test_the_clock_interrupts_work_and_charges_its_allowance(monkeypatch):
+def test_slow_constraints_take_turns():
+    trials = Trials(lambda: BYTES)
+    rules = "".join(f'r{n}: "a" r{n + 1}?\n' for n in range(400))
+    first, second = (
+        trials.result(client_constraint({"exprgen_cfg": f'start: r0\n{rules}r400: "{end}"'})) for end in "xy"
+    )
+    assert (
+        second.due
+        >= first.due + 4.9 * first.seconds
+        > 0
+        == trials.result(client_constraint({"exprgen_regex": "a"})).due
+    )
+
+
+def test_the_clock_interrupts_work_and_leaves_others_their_allowance(monkeypatch):
     monkeypatch.setenv("EXPRGEN_COMPILE_SECONDS", "0.05")
-    clock, spent, other = Clock(), Allowance(), Allowance()
+    clock, spent, other = Clock(), Allowance(0.05), Allowance(0.05)
     with clock.running():
-        time.sleep(0.15)
         with pytest.raises(OutOfTime):
             clock.charge(spent, lambda: re.fullmatch("(a|a)*b", "a" * 27))
-        with pytest.raises(OutOfTime):
-            clock.charge(spent, lambda: 1)
-        assert clock.charge(other, lambda: 1) == 1
-    assert gc.isenabled() and spent.seconds < 0 < other.seconds
+        for allowance in (spent, Allowance()):  # the reserve is gone too
+            with pytest.raises(OutOfTime):
+                clock.charge(allowance, lambda: 1)
+        assert clock.charge(other, lambda: time.sleep(0.2)) is None
+    assert gc.isenabled() and spent.seconds == 0 < other.seconds

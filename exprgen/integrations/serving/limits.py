@@ -13,8 +13,10 @@ from exprgen.errors import SettingError
 
 MEMORY_BYTES = 512 * 2**20  # for compiling
 
+SLOW_SHARE = 0.2  # of a server's time, at most, goes on slow compiles; and as much again on slow masks
+
 _DEFAULT_SECONDS = 2.0
-_SECONDS_A_STEP, _SECONDS_A_ROW = 0.05, 0.002
+_SECONDS_A_STEP, _SECONDS_A_ROW, _MOST_SAVED = 0.05, 0.002, 0.25
 _TICK = 0.05  # how often the clock looks
 
 
@@ -37,24 +39,30 @@ class OutOfTime(BaseException):
 class Allowance:
     """The time left for the masks of one constraint. All its requests draw on it, or a large `n` would multiply it."""
 
-    def __init__(self) -> None:
-        self.seconds = self._most = 2 * compile_seconds()  # compiling, and as much again
+    def __init__(self, seconds: float = 0.0) -> None:
+        self.seconds = seconds
 
     def refill(self, rows: int) -> None:
         """Once a step."""
-        self.seconds = min(self._most, self.seconds + _SECONDS_A_STEP + _SECONDS_A_ROW * rows)
+        self.seconds = min(self.seconds, _MOST_SAVED) + _SECONDS_A_STEP + _SECONDS_A_ROW * rows
 
 
 class Clock:
-    """Interrupts work that overdraws its allowance. The engine's tables stay right after an interrupt at any point."""
+    """Interrupts work that has used up its allowance, and then a reserve that all constraints share.
+
+    The engine's tables stay right after an interrupt at any point.
+    """
 
     def __init__(self) -> None:
-        self._deadline = math.inf
+        self._reserve = self._most_reserve = compile_seconds()
+        self._deadline, self._refilled_at = math.inf, time.monotonic()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Python handles signals only in the main thread. In any other, work is stopped before its next part."""
         collects, ticks = gc.isenabled(), threading.current_thread() is threading.main_thread()
+        earlier_refill, self._refilled_at = self._refilled_at, time.monotonic()
+        self._reserve = min(self._most_reserve, self._reserve + SLOW_SHARE * (self._refilled_at - earlier_refill))
         gc.disable()  # a collection of the whole server's objects is no constraint's fault
         if ticks:
             earlier = signal.signal(signal.SIGVTALRM, self._look)
@@ -71,15 +79,16 @@ class Clock:
 
     def charge[T](self, allowance: Allowance, work: Callable[[], T]) -> T:
         """Only while the clock is `running`."""
-        if allowance.seconds <= 0:
+        if allowance.seconds + self._reserve <= 0:
             raise OutOfTime
-        deadline = time.thread_time() + allowance.seconds
+        start = time.thread_time()
         try:
-            self._deadline = deadline
+            self._deadline = start + allowance.seconds + self._reserve
             return work()
         finally:
-            self._deadline = math.inf
-            allowance.seconds = deadline - time.thread_time()
+            self._deadline, used = math.inf, time.thread_time() - start
+            self._reserve = max(0, self._reserve - max(0, used - allowance.seconds))
+            allowance.seconds = max(0, allowance.seconds - used)
 
     def _look(self, *_: object) -> None:
         if time.thread_time() > self._deadline:

@@ -11,6 +11,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 from typing import NoReturn
 
 import psutil
@@ -37,9 +38,9 @@ def least_budget(constraint: ClientConstraint, vocabulary: Vocabulary) -> int:
     return least
 
 
-def _answer(constraint: ClientConstraint, vocabulary: Vocabulary) -> int | str:
+def _answer(constraint: ClientConstraint, vocabulary: Vocabulary) -> tuple[int, float] | str:
     try:
-        return least_budget(constraint, vocabulary)
+        return least_budget(constraint, vocabulary), time.process_time()
     except MemoryError:
         raise
     except ExprgenError as error:
@@ -49,7 +50,7 @@ def _answer(constraint: ClientConstraint, vocabulary: Vocabulary) -> int | str:
 
 
 def _run_trial(connection: socket.socket, vocabulary: Vocabulary, seconds: float) -> NoReturn:
-    """Answers with the least budget, or with the reason for a refusal. Past a limit, it ends with no answer."""
+    """Answers with the least budget and its own time, or with the reason for a refusal. Past a limit, it just ends."""
     try:
         signal.setitimer(signal.ITIMER_PROF, seconds)  # its signal kills the process
         memory = psutil.Process().memory_info().vms + MEMORY_BYTES

@@ -1,7 +1,8 @@
 """Decides, in vLLM's front end, whether a request that opts in can be served with the guarantee."""
 
+import asyncio
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from copy import deepcopy
 
 from vllm import SamplingParams
@@ -18,6 +19,7 @@ from exprgen.integrations.vllm.served_model import ServedModel
 from exprgen.integrations.vllm.ticket import Ticket, attach
 
 _LARGEST_BIAS = 1e30  # near the end of float32
+_LARGEST_PENALTY = 1e6
 _CUTS_SHORT, _BANS, _OVERRIDES = "could cut the text short", "could ban every valid token", "overrides the mask"
 _REFUSED_OPTIONS = {
     "stop": _CUTS_SHORT,
@@ -37,22 +39,26 @@ class Admission:
         self._config, self._model = config, ServedModel(config)
         self._trials = Trials(lambda: self._model.vocabulary)
 
-    def begin(self, params: SamplingParams) -> Future:
-        """Once it is done, `admit` no longer waits."""
-        return self._trials.begin(self._constraint(params))
+    async def prepare(self, params: SamplingParams) -> None:
+        """Afterwards `admit` does not wait. The event loop runs on meanwhile."""
+        constraint = self._constraint(params)
+        if not (trial := self._trials.begin(constraint)).done():
+            await asyncio.shield(asyncio.wrap_future(trial))
+        if (wait := self._trials.result(constraint).due - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
 
     def admit(
         self, params: SamplingParams, process: Callable[[SamplingParams], EngineCoreRequest]
     ) -> EngineCoreRequest:
         """`process` is vLLM's own admission."""
         constraint = self._constraint(params)
-        least = self._trials.least_budget(constraint)
+        least, seconds, _ = self._trials.result(constraint)
         request = process(self._stopping_on_spare_tokens(params))
         prompt_length = length_from_prompt_token_ids_or_embeds(request.prompt_token_ids, request.prompt_embeds)
         budget = min(request.sampling_params.max_tokens, self._config.model_config.max_model_len - prompt_length)
         if budget < least:
             raise too_small(budget, least)
-        attach(Ticket(constraint, budget, *self._model.spare_tokens), request.sampling_params)
+        attach(Ticket(constraint, budget, seconds, *self._model.spare_tokens), request.sampling_params)
         return request
 
     def _stopping_on_spare_tokens(self, params: SamplingParams) -> SamplingParams:
@@ -76,6 +82,8 @@ class Admission:
                 raise SettingError(f"{name} cannot be used with a constraint: it {harm}")
         if not all(abs(bias) < _LARGEST_BIAS for bias in (params.logit_bias or {}).values()):
             raise SettingError(f"a logit_bias that is not finite {_BANS}")
+        if not 1 / _LARGEST_PENALTY <= params.repetition_penalty <= _LARGEST_PENALTY:
+            raise SettingError("a repetition_penalty so far from 1 overflows, which undoes the mask")
         return client_constraint(params.extra_args)
 
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -15,6 +16,7 @@ from vllm.logger import init_logger
 
 from exprgen.engine.decoding import UNKNOWN_TOKEN
 from exprgen.engine.guide import Mask
+from exprgen.engine.vocabulary import Vocabulary
 from exprgen.errors import one_line
 from exprgen.integrations.matcher import Matcher
 from exprgen.integrations.serving.client_constraint import ClientConstraint
@@ -26,6 +28,7 @@ from exprgen.sampling.distribution import warped_log_probs
 from exprgen.sampling.masking import mask_in_place
 from exprgen.sampling.settings import Settings
 
+_ROWS_AT_ONCE = 64  # bounds the copies of logits, for which vLLM has set no memory aside
 _logger = init_logger("vllm.exprgen")  # vLLM shows only the loggers under its own name
 
 
@@ -42,6 +45,10 @@ class Text:
     @property
     def length(self) -> int:
         return self.matcher.length if self.matcher else 0
+
+    def fail(self, cause: str) -> None:
+        _logger.warning("exprgen ends a request: %s", cause)
+        self.failed = True
 
 
 class Row(NamedTuple):
@@ -71,7 +78,8 @@ class BatchMasker:
     def __init__(self, config: VllmConfig, sees_penalties: bool) -> None:
         self._model, self._sees_penalties, self._clock = ServedModel(config), sees_penalties, Clock()
         self._allowances: WeakValueDictionary[ClientConstraint, Allowance] = WeakValueDictionary()
-        self._rng = np.random.default_rng(config.model_config.seed or 0)  # the ranks of one model must draw alike
+        # Draws follow from these, so that all the ranks of one model draw alike.
+        self._seed, self._calls = config.model_config.seed or 0, 0
 
     def new_text(self, params: SamplingParams) -> Text | None:
         if (ticket := ticket_of(params)) is None:
@@ -80,18 +88,28 @@ class BatchMasker:
 
     def apply(self, logits: torch.Tensor, rows: list[Row]) -> None:
         """In place. The rows of one text are in the order of their positions."""
-        eos = list(self._model.vocabulary.eos)
+        self._calls, vocabulary = self._calls + 1, self._model.vocabulary
         for allowance, count in Counter(row.text.allowance for row in rows).items():
             allowance.refill(count)
         with self._clock.running():
-            steps = [step for row in rows if (step := self._guarded_step(row))]
+            steps = [step for row in rows if (step := self._guarded_step(row, vocabulary))]
+        for some in batched(steps, _ROWS_AT_ONCE, strict=False):
+            try:
+                self._mask(logits, some)
+            except RuntimeError as error:  # such as a GPU that is out of memory
+                for step in some:
+                    step.row.text.fail(one_line(error))
+        for row in rows:
+            if row.text.failed:
+                _force(logits[row.number], row.text.ticket.failed_token)
 
+    def _mask(self, logits: torch.Tensor, steps: Sequence[_Step]) -> None:
+        eos = list(self._model.vocabulary.eos)
         for step in steps:
             if step.whole and (stops := step.row.text.own_stops):  # the model may end the text on these too
                 logits[step.row.number, eos[0]] = logits[step.row.number, [eos[0], *stops]].max()
         preferences = self._preferences(steps, logits)
-        if steps:
-            mask_in_place(logits, [step.mask for step in steps], [step.row.number for step in steps])
+        mask_in_place(logits, [step.mask for step in steps], [step.row.number for step in steps])
         for row, length, mask, _, whole, closed in steps:
             if (preferred := preferences.get(row.number)) is not None:
                 row.text.preferred[length], closed = preferred, preferred not in mask
@@ -100,29 +118,26 @@ class BatchMasker:
             if whole and closed:
                 logits[row.number, row.text.ticket.closed_token] = logits[row.number, eos].max()
                 logits[row.number, eos] = -math.inf
-        for row in rows:
-            if row.text.failed:
-                _force(logits[row.number], row.text.ticket.failed_token)
 
-    def _guarded_step(self, row: Row) -> _Step | None:
-        text = row.text
+    def _guarded_step(self, row: Row, vocabulary: Vocabulary) -> _Step | None:
+        text, ticket = row.text, row.text.ticket
         if text.failed:
             return None
         try:
-            return self._clock.charge(text.allowance, partial(self._step, row))
+            text.matcher = text.matcher or self._clock.charge(
+                Allowance(2 * ticket.trial_seconds),
+                lambda: Matcher(ticket.constraint.compile(), vocabulary, ticket.budget),
+            )
+            return self._clock.charge(text.allowance, partial(self._step, row, text.matcher))
         except OutOfTime:
-            _logger.warning("exprgen ends a request whose constraint takes too long")
+            text.fail("its constraint takes too long")
         except Exception as error:
-            _logger.warning("exprgen ends a request: %s", one_line(error))
-        text.failed = True
+            text.fail(one_line(error))
         return None
 
-    def _step(self, row: Row) -> _Step | None:
+    def _step(self, row: Row, matcher: Matcher) -> _Step | None:
         """None for a row that vLLM will throw away: it follows a wrong draft, or the end of the text."""
         text = row.text
-        if text.matcher is None:
-            text.matcher = Matcher(text.ticket.constraint.compile(), self._model.vocabulary, text.ticket.budget)
-        matcher = text.matcher
         if row.kept > matcher.length:
             return None
         if row.kept < matcher.length:
@@ -134,7 +149,7 @@ class BatchMasker:
             matcher.advance(token, text.preferred.pop(matcher.length, None))
         return _Step(row, matcher.length, matcher.mask, matcher.grammar_mask, matcher.whole, matcher.closed)
 
-    def _preferences(self, steps: list[_Step], logits: torch.Tensor) -> dict[int, int]:
+    def _preferences(self, steps: Sequence[_Step], logits: torch.Tensor) -> dict[int, int]:
         """By row, where the budget has a say: the token that the model takes under the grammar alone."""
         groups: dict[Settings, list[_Step]] = {}
         found: dict[int, int] = {}
@@ -159,8 +174,8 @@ class BatchMasker:
 
     def _uniform(self, step: _Step) -> float:
         seed = step.row.text.params.seed
-        rng = self._rng if seed is None else np.random.default_rng([seed % 2**64, step.length])
-        return rng.random(dtype=np.float32)
+        key = [self._seed % 2**64, self._calls, step.row.number] if seed is None else [seed % 2**64, step.length]
+        return np.random.default_rng(key).random(dtype=np.float32)
 
 
 def _settings(params: SamplingParams) -> Settings:

@@ -16,6 +16,7 @@ ADMISSION_RUNS = threading.Event()
 class Ticket(NamedTuple):
     constraint: ClientConstraint
     budget: int
+    trial_seconds: float
     # A processor can tell vLLM nothing but a token, so these end a request in place of EOS.
     closed_token: int
     failed_token: int

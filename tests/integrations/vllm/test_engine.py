@@ -77,6 +77,8 @@ def test_the_context_limits_the_budget(offline):
         {"stop_token_ids": [0]},
         {"ignore_eos": True},
         {"min_tokens": 7},
+        {"use_beam_search": True},
+        {"repetition_penalty": 1e-50},
         {"bad_words": ["a"]},
         {"allowed_token_ids": [1]},
         {"structured_outputs": {"regex": "b"}},
@@ -86,6 +88,11 @@ def test_the_context_limits_the_budget(offline):
 def test_an_option_that_defeats_the_mask_is_refused(options, server):
     status, body = server.post(words(**options))
     assert status == 400 and body["error"]["message"].startswith("exprgen: ")
+
+
+def test_the_responses_api_is_refused(server):
+    status, body = server.post({"input": "Say:", "vllm_xargs": {"exprgen_regex": WORDS}}, "/v1/responses")
+    assert status == 400 and "Responses API" in body["error"]["message"]
 
 
 def test_the_server_answers_among_bad_constraints_and_aborts(server):

@@ -61,7 +61,7 @@ class Runner:
 
 def admitted(pattern, budget, **options):
     params = SamplingParams(max_tokens=budget, extra_args={}, stop_token_ids=[CLOSED, FAILED], **options)
-    attach(Ticket(client_constraint({"exprgen_regex": pattern}), budget, CLOSED, FAILED), params)
+    attach(Ticket(client_constraint({"exprgen_regex": pattern}), budget, 0.1, CLOSED, FAILED), params)
     return params
 
 
@@ -117,7 +117,8 @@ def test_a_slow_or_broken_text_fails_alone(config, monkeypatch):
     monkeypatch.setenv("EXPRGEN_COMPILE_SECONDS", "0.2")
     runner = Runner(config, "cpu")
     attach(
-        Ticket(client_constraint(bad_constraints()["doubling terminals"]), 9, CLOSED, FAILED), slow := admitted("", 9)
+        Ticket(client_constraint(bad_constraints()["doubling terminals"]), 9, 0.1, CLOSED, FAILED),
+        slow := admitted("", 9),
     )
     runner.add(0, slow)
     runner.add(1, admitted("a+", 9), output=[65])  # a token that the mask forbade
