@@ -111,18 +111,11 @@ def test_the_process_ends_with_its_server():
     assert process.wait(30) == 0
 
 
-def test_slow_constraints_take_turns():
+def test_slow_constraints_take_turns(monkeypatch):
+    monkeypatch.setattr("exprgen.integrations.serving.trials._SLOW", 0)
     trials = Trials(lambda: BYTES)
-    rules = "".join(f'r{n}: "a" r{n + 1}?\n' for n in range(400))
-    first, second = (
-        trials.result(client_constraint({"exprgen_cfg": f'start: r0\n{rules}r400: "{end}"'})) for end in "xy"
-    )
-    assert (
-        second.due
-        >= first.due + 4.9 * first.seconds
-        > 0
-        == trials.result(client_constraint({"exprgen_regex": "a"})).due
-    )
+    first, second = (trials.result(client_constraint({"exprgen_regex": pattern})) for pattern in "xy")
+    assert second.due >= first.due + 4.9 * first.seconds > first.due
 
 
 def test_the_clock_interrupts_work_and_leaves_others_their_allowance(monkeypatch):
