@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from exprgen.integrations.matcher import Matcher as Matcher
     from exprgen.integrations.outputs import Output as Output
     from exprgen.integrations.processor import GrammarLogitsProcessor as GrammarLogitsProcessor
+    from exprgen.regression.estimator import Regressor as Regressor
     from exprgen.regression.fitting import fit as fit
     from exprgen.tasks.samples import Sample as Sample
     from exprgen.tasks.task import Task as Task
@@ -39,6 +40,7 @@ _HOMES = {
     "LlamaCppProcessor": "integrations.llama_cpp",
     "Matcher": "integrations.matcher",
     "Output": "integrations.outputs",
+    "Regressor": "regression.estimator",
     "Sample": "tasks.samples",
     "ShortfallWarning": "errors",
     "Task": "tasks.task",

@@ -20,8 +20,10 @@ def add_format(parser: ArgumentParser) -> None:
     parser.add_argument("--envelope", choices=ENVELOPES, help="for a model that does not say")
 
 
-def add_model(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", default="exp-a", help="a bundled adapter, a folder or a Hub id (default: exp-a)")
+def add_model(parser: ArgumentParser, default: str | None = "exp-a") -> None:
+    parser.add_argument(
+        "--model", default=default, help=f"a bundled adapter, a folder or a Hub id (default: {default or 'none'})"
+    )
     parser.add_argument("--base-model", help="in place of the base that an adapter names")
     add_format(parser)
     add_device(parser)

@@ -42,6 +42,7 @@ OPERATORS = {
 LISTABLE = tuple(sorted({operator.listed_as for operator in OPERATORS.values()}))
 FUNCTIONS = frozenset(name for name, operator in OPERATORS.items() if operator.precedence == ATOM)
 BINARY = frozenset(name for name, operator in OPERATORS.items() if operator.arity == 2)
+SEARCHED_BY_DEFAULT = ("+", "-", "*", "/", "**", "sin", "cos", "exp", "log", "sqrt")
 BY_GRAMMAR_ALIAS = {
     operator.grammar_alias: operator for operator in OPERATORS.values() if operator.grammar_alias != "call"
 }

@@ -32,6 +32,11 @@ def to_number(text: str) -> float:
     return float(text.replace(",", ".").replace("−", "-")) if _IS_PLAIN(text) else math.nan
 
 
+def proven_mark(texts: Sequence[str]) -> str | None:
+    """A mark that is surely decimal in one of these cells."""
+    return next(iter(_first_cells({"": texts}, _is_surely_decimal)), None)
+
+
 def require_one_convention(
     columns: Mapping[str, Sequence[str]],
     unused: Mapping[str, Sequence[str]],

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,11 @@ from exprgen.errors import DataError
 from exprgen.files.decimals import looks_like_number, require_one_convention, to_number
 from exprgen.files.delimited import Sought
 from exprgen.files.rows import find_column, folded
-from exprgen.files.tables import UNNAMED_INDEX, read_table, stored_index
+from exprgen.files.tables import JSON_LINES, UNNAMED_INDEX, read_table, stored_index
 
 _RESET_INDEX = ("index", "level_0")  # what pandas calls an index that it has made a column
 _UNUSED_ROWS_KEPT = 1000  # enough to show the decimal mark, without holding columns that nobody asked for
+_LARGE_BYTES, _FIRST_ROWS = 2**20, 2000
 
 
 class _Table(NamedTuple):
@@ -22,6 +25,11 @@ class _Table(NamedTuple):
     columns: dict[str, list[Any]]  # the wanted ones first, under the names asked for
     unused: dict[str, list[Any]]
     delimiter: str | None
+    header: list[str]
+    asked_as: dict[str, str]
+
+
+type _Numbers = tuple[dict[str, np.ndarray], dict[str, str]]  # and the reason for each column left out
 
 
 def read_numbers(
@@ -31,7 +39,38 @@ def read_numbers(
 
     `tell` is given one line that names the columns left out: an index, and any with no number in it.
     """
-    places, columns, unused, delimiter = _gather(source, wanted, others_too)
+    numbers, left_out = _read_large(source, wanted, others_too) or _numbers(
+        source, _gather(source, wanted, others_too), wanted, others_too
+    )
+    if left_out and tell:
+        tell("left out " + ", ".join(f"column {name!r} ({reason})" for name, reason in left_out.items()))
+    return numbers
+
+
+def _read_large(source: str, wanted: Sequence[str], others_too: bool) -> _Numbers | None:
+    path = Path(source)
+    if not path.is_file() or path.stat().st_size < _LARGE_BYTES or path.suffix.lower() in JSON_LINES:
+        return None
+    from exprgen.files.large_tables import delimited_columns, parquet_columns  # Arrow takes a while to load
+
+    top = _gather(source, wanted, others_too, _FIRST_ROWS)
+    try:
+        first, left_out = _numbers(source, top, wanted, others_too)
+    except DataError:  # a later row may yet settle which mark is decimal
+        return None
+    stored_as = {name: name for name in first} | {name: column for column, name in top.asked_as.items()}
+    if top.delimiter:
+        line, cells = int(top.places[0].removeprefix("line ")), {stored_as[name]: top.columns[name] for name in first}
+        found = delimited_columns(source, top.header, line, top.delimiter, cells)
+    else:
+        found = parquet_columns(source, list(stored_as.values()))
+    if not found or not all(np.array_equal(found[stored_as[name]][: len(own)], own) for name, own in first.items()):
+        return None
+    return {name: found[stored_as[name]] for name in first}, left_out
+
+
+def _numbers(source: str, table: _Table, wanted: Sequence[str], others_too: bool) -> _Numbers:
+    places, columns, unused, delimiter, *_ = table
     index = stored_index(source) if others_too else []
     left_out = {
         name: reason
@@ -46,17 +85,15 @@ def read_numbers(
         require_one_convention(texts, {name: _texts(cells) for name, cells in unused.items()}, places, delimiter)
     except DataError as error:
         raise DataError(f"{source}, {error}") from None
-    if left_out and tell:
-        tell("left out " + ", ".join(f"column {name!r} ({reason})" for name, reason in left_out.items()))
-    return numbers
+    return numbers, left_out
 
 
-def _gather(source: str, wanted: Sequence[str], others_too: bool) -> _Table:
+def _gather(source: str, wanted: Sequence[str], others_too: bool, most_rows: int | None = None) -> _Table:
     places: list[str] = []
     kept: dict[str, list[Any]] = {}
     unused: dict[str, list[Any]] = {}
     asked_as: dict[str, str] = {}
-    for row in read_table(source, Sought(wanted, looks_like_number)):
+    for row in islice(read_table(source, Sought(wanted, looks_like_number)), most_rows):
         cells = row.cells
         if row.fault or not isinstance(cells, dict):
             raise DataError(f"{source}, {row.place}: {row.fault or 'not a row of named values'}")
@@ -77,7 +114,14 @@ def _gather(source: str, wanted: Sequence[str], others_too: bool) -> _Table:
     for column, name in asked_as.items():
         if name != column and name in kept:
             raise DataError(f"{source} has the key {column!r} in some rows and {name!r} in others")
-    return _Table(places, {asked_as.get(column, column): kept[column] for column in kept}, unused, row.delimiter)
+    return _Table(
+        places,
+        {asked_as.get(column, column): kept[column] for column in kept},
+        unused,
+        row.delimiter,
+        list(cells),
+        asked_as,
+    )
 
 
 def _find_wanted(source: str, present: list[str], wanted: Sequence[str]) -> dict[str, str]:

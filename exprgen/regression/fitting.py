@@ -187,12 +187,12 @@ def _checked(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     if not hasattr(X, "keys"):
         raise DataError("X must be a mapping of names to arrays, or a DataFrame")
-    target = _column("y", y)
+    target = checked_column("y", y)
     columns = {}
     for name in names:
         if name not in X:
             raise DataError(f"X has no column {name!r}; it has {', '.join(map(str, X.keys()))}")
-        columns[name] = _column(name, X[name])
+        columns[name] = checked_column(name, X[name])
         if len(columns[name]) != len(target):
             raise DataError(f"{name} has {len(columns[name])} rows, but y has {len(target)}")
     if len(target) < MIN_ROWS:
@@ -202,7 +202,7 @@ def _checked(
     return columns, target
 
 
-def _column(name: str, values: ArrayLike) -> np.ndarray:
+def checked_column(name: str, values: ArrayLike) -> np.ndarray:
     try:
         column = np.atleast_1d(np.asarray(values, dtype=float).squeeze())
     except (TypeError, ValueError) as error:

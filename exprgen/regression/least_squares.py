@@ -21,11 +21,11 @@ class Fit(NamedTuple):
 class Target:
     """The values to fit. Residuals are multiplied by `weight`, so that their squares add up to 1 - R² in any units."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, weight: float | None = None) -> None:
         self.values = values
         largest = max(float(np.abs(values).max()), _TINY)
         variation = float((values / largest).std()) * len(values) ** 0.5
-        self.weight = min(1 / largest / (variation or 1), 1 / _TINY)
+        self.weight = weight or min(1 / largest / (variation or 1), 1 / _TINY)
 
     def error(self, predicted: np.ndarray) -> float:
         residuals = (predicted - self.values) * self.weight

@@ -35,7 +35,7 @@ _CHAIN_RULES: dict[str, tuple[Callable[..., np.ndarray], ...]] = {
     "acosh": (lambda s, r, a: s / np.sinh(r),),
     "atanh": (lambda s, r, a: s / (1 - a * a),),
 }
-_FUNCTIONS = {name: getattr(np, operator.numpy) for name, operator in OPERATORS.items()}
+FUNCTIONS = {name: getattr(np, operator.numpy) for name, operator in OPERATORS.items()}
 _NONE: frozenset[int] = frozenset()
 
 
@@ -56,9 +56,9 @@ class Part:
         if self.index is not None:
             self.value = constants[self.index]
         elif len(operands := self.operands) == 2:
-            self.value = _FUNCTIONS[self.name](operands[0].evaluate(constants), operands[1].evaluate(constants))
+            self.value = FUNCTIONS[self.name](operands[0].evaluate(constants), operands[1].evaluate(constants))
         elif operands:
-            self.value = _FUNCTIONS[self.name](operands[0].evaluate(constants))
+            self.value = FUNCTIONS[self.name](operands[0].evaluate(constants))
         return self.value
 
     def slopes(self, indices: Set[int], factor: float = 1.0) -> dict[int, np.ndarray]:
@@ -68,6 +68,9 @@ class Part:
             part, slope = pending.pop()
             if part.index is not None:
                 found[part.index] = slope
+                continue
+            if isinstance(part, PowerProduct):
+                found.update(zip(part.indices, part.logs * (slope * part.value), strict=True))
                 continue
             values = [operand.value for operand in part.operands]
             for operand, rule in zip(part.operands, _CHAIN_RULES[part.name], strict=True):
@@ -80,6 +83,20 @@ class Part:
         while pending:
             yield (part := pending.pop())
             pending += part.operands
+
+
+class PowerProduct(Part):
+    """Positive columns, each to the power of a constant. As one part, they cost a fraction of a tree of powers."""
+
+    varies = True
+
+    def __init__(self, indices: list[int], logs: np.ndarray) -> None:
+        self.indices, self.logs, self.constants = indices, logs, frozenset(indices)
+
+    def evaluate(self, constants: np.ndarray) -> np.ndarray:
+        """For one set of constants."""
+        self.value = np.exp(constants.take(self.indices) @ self.logs)
+        return self.value
 
 
 def build(expr: Expr, columns: Columns) -> Part:
@@ -109,7 +126,7 @@ def constant(index: int) -> Part:
 def combine(name: str, *operands: Part) -> Part:
     left, right = operands[0], operands[-1]
     if not (left.constants or right.constants):
-        return known(_FUNCTIONS[name](*[operand.value for operand in operands]))
+        return known(FUNCTIONS[name](*[operand.value for operand in operands]))
     part = Part()
     part.name, part.operands = name, operands
     part.constants, part.varies = left.constants | right.constants, left.varies or right.varies

@@ -1,92 +1,190 @@
-"""Samples skeletons for a table, fits them, and scores the best on rows that the fit never saw."""
+"""Runs a search on a table within a task's limits, and picks the formulas to report."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from numbers import Real
+from typing import Protocol
 
 import numpy as np
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
-from exprgen.errors import DataError, SettingError, require_count
+from exprgen.errors import SettingError, require_count
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.nodes import Node
-from exprgen.regression.fitting import MIN_ROWS, Candidate, fit
+from exprgen.expressions.operators import FUNCTIONS
+from exprgen.regression.error_kinds import ErrorKind, likeliest_kind
+from exprgen.regression.findings import Finding, Findings, scored
+from exprgen.regression.search.fits import EXACT, Fit, Rows, fitted
+from exprgen.regression.search.formulas import Call, Factor, Sum, Term, replaced, terms
+from exprgen.regression.search.loop import Search
+from exprgen.regression.search.writing import Writer, Written, formula_of, in_units
+from exprgen.regression.table import Table
 from exprgen.tasks.samples import Sample
 from exprgen.tasks.task import Task
 
-MIN_TABLE_ROWS = 10
-_PLOTTED_ROWS = 2000
+_SEARCH_ROWS, _FINAL_ROWS = 300, 5000
+_MOST_SWITCHES = 4  # of the kind of error
+_FINALISTS = 12  # of the lowest cost, besides those that are the best of their size
+_LEAST_EVIDENCE = 4  # nats, for a formula over the mean
+_PROPOSALS = 32  # at a time
 
 
-class Finding(NamedTuple):
-    candidate: Candidate
-    held_out_r2: float
-    formula: str  # under the table's own column names
+class Proposer(Protocol):
+    """A `Generator` is one."""
+
+    def sample(self, task: Task, n: int, *, seed: int, temperature: float) -> list[Sample]: ...
 
 
 class Study:
-    def __init__(self, table: Mapping[str, np.ndarray], target: str, held_out: float, seed: int) -> None:
-        require_count("seed", seed, 0)
-        self.target, self.names = target, [name for name in table if name != target]
-        y = table[target]
-        if not self.names:
-            raise DataError(f"there is no column besides the target {target!r}")
-        if len(y) < MIN_TABLE_ROWS:
-            raise DataError(f"{len(y)} rows are too few to fit and hold out; at least {MIN_TABLE_ROWS} are needed")
-        if np.ptp(y) == 0:
-            raise DataError(f"the target {target!r} is constant, so there is nothing to explain")
-        if not 0 < held_out < 1:
-            raise SettingError(f"the held-out share must be between 0 and 1, not {held_out}")
-        order = np.random.default_rng(seed).permutation(len(y))
-        self.variables = [f"x_{index + 1}" for index in range(len(self.names))]
-        self.held, self.fitted = (
-            ({variable: table[name][rows] for variable, name in zip(self.variables, self.names, strict=True)}, y[rows])
-            for rows in np.split(order, [int(np.clip(round(held_out * len(y)), MIN_ROWS, len(y) - MIN_ROWS))])
-        )
-        if np.ptp(self.held[1]) == 0 or np.ptp(self.fitted[1]) == 0:
-            raise DataError(
-                f"the target {target!r} is so nearly constant that one side of the split has a single value"
+    """The task's variables stand for the table's columns, in order."""
+
+    def __init__(self, table: Table, task: Task, has_error_bars: bool = False) -> None:
+        self._table, self._task, self._has_error_bars = table, task, has_error_bars
+        self._writer = Writer(table.names, task.ops, prefers_repeats=task.limits.max_constants is not None)
+        self._kind = ErrorKind.ABSOLUTE if has_error_bars else ErrorKind.MIXED
+        self._sample = table.sample(_SEARCH_ROWS)
+        self.interrupted = False
+
+    def run(
+        self,
+        max_time: float | None,
+        max_fits: int | None,
+        proposals: Callable[[int], list[Expr]] | None = None,
+        progress: bool = False,
+    ) -> Findings:
+        """After Ctrl-C it sets `interrupted`, and reports what it has."""
+        if max_time is not None and not (isinstance(max_time, Real) and max_time > 0):
+            raise SettingError(f"the time must be a number of seconds above 0, not {max_time!r}")
+        if max_time is None or max_fits is not None:
+            require_count("the number of formulas to fit", max_fits)
+        if np.ptp(self._table.target[self._sample]) == 0:
+            return Findings([], None, ErrorKind.ABSOLUTE)
+        # On such small matrices more threads only cost time, and could change the rounding.
+        with np.errstate(all="ignore"), threadpool_limits(1):
+            search = Search(
+                self._table.rows(self._sample, self._kind),
+                FUNCTIONS.intersection(self._task.ops) - {"sqrt"},
+                self._may_lead_somewhere,
+                lambda fit: self._written(fit) is not None,
+                proposals and ([formula_of(each, self._task.vars) for each in proposals(turn)] for turn in count()),
             )
+            try:
+                self._drive(search, max_time or math.inf, max_fits, progress)
+            except KeyboardInterrupt:
+                self.interrupted = True
+            return self._findings(search)
 
-    def task(self, ops: Iterable[str], max_nodes: int | None) -> Task:
-        return Task(self.variables, ops, max_nodes=max_nodes)
+    def _drive(self, search: Search, max_time: float, max_fits: int | None, progress: bool) -> None:
+        start, best, switches = time.monotonic(), search.best, _MOST_SWITCHES * (not self._has_error_bars)
+        layout = "{n:.0f} s, {desc}" if max_time == math.inf else "{n:.0f}/{total:.0f} s, {desc}"
+        with tqdm(total=max_time, bar_format=layout, disable=None if progress else True, delay=1, leave=False) as bar:
+            for done, _ in enumerate(islice(search.steps(), max_fits), 1):
+                if (seconds := time.monotonic() - start) >= max_time:
+                    break
+                if search.best is not best and not bar.disable and (written := self._written(search.best)):
+                    bar.set_description_str(f"best so far: {written.expr(4)}", refresh=False)
+                bar.update(seconds - bar.n)
+                best = search.best
+                is_due = switches and done % 50 == 5 and best.error > EXACT
+                if is_due and (kind := self._likeliest_kind(best, self._kind, margin=10)) is not self._kind:
+                    self._kind, switches = kind, switches - 1
+                    sizes = np.maximum(np.abs(best.rows.values(best.formula)), np.abs(best.rows.target))
+                    search.reweigh(self._table.rows(self._sample, kind, sizes))
 
-    def front(self, samples: Iterable[Sample]) -> list[Finding]:
-        front = fit(samples, *self.fitted, progress=True).front
-        if not front:
-            raise DataError("no sampled expression is finite on these rows; draw more, or list other operators")
-        return [Finding(candidate, candidate.score(*self.held), self._write(candidate)) for candidate in front]
+    def _likeliest_kind(self, fit: Fit, favoured: ErrorKind, margin: float) -> ErrorKind:
+        weights = np.sqrt(self._table.weights[self._sample])
+        return likeliest_kind(fit.rows.target, fit.rows.values(fit.formula), weights, favoured, margin)
 
-    def plot(self, findings: Sequence[Finding], path: Path) -> None:
-        from matplotlib.figure import Figure
+    def _findings(self, search: Search) -> Findings:
+        """The finalists are fitted again on more rows, with errors relative to the best one's values."""
+        best, kind, sample = search.best, self._kind, self._table.sample(_FINAL_ROWS)
+        if not self._has_error_bars:
+            kind = self._likeliest_kind(best, ErrorKind.ABSOLUTE, margin=1)
+        rows = self._table.rows(sample, kind)
+        predicted, observed = np.abs(rows.values(best.formula)), np.abs(rows.target)
+        rows = self._table.rows(sample, kind, np.where(predicted > observed / 2, predicted, observed))
+        finalists = [fit for each in _finalists(search) if (fit := fitted(each.formula, rows, 60, 1e-9))]
+        finalists.sort(key=lambda fit: fit.cost)
+        options = [(fit, written) for fit in finalists if (written := self._written(fit))]
 
-        figure = Figure(figsize=(10, 4), layout="constrained")
-        errors, agreement = figure.subplots(1, 2)
-        sizes = [finding.candidate.size for finding in findings]
-        for label, scores in (
-            ("fitted rows", [each.candidate.r2 for each in findings]),
-            ("held-out rows", [each.held_out_r2 for each in findings]),
-        ):
-            errors.semilogy(sizes, np.maximum(1 - np.array(scores), 1e-16), "o-", label=label)
-        errors.set(xlabel="size (nodes)", ylabel="1 − R²", title="Error against size", xticks=sizes)
-        errors.legend()
-        best = max(findings, key=lambda finding: finding.held_out_r2)
-        agreement.plot(self.held[1][:_PLOTTED_ROWS], best.candidate.expr.evaluate(self.held[0])[:_PLOTTED_ROWS], ".")
-        agreement.axline((self.held[1][0],) * 2, slope=1, color="grey", linewidth=0.8)
-        agreement.set_title(best.formula, fontsize=9, wrap=True, parse_math=False)
-        agreement.set_xlabel(f"{self.target}, held out", parse_math=False)
-        agreement.set_ylabel("predicted")
-        figure.savefig(path, dpi=120)
+        def finding(fit: Fit, written: Written) -> Finding | None:
+            return scored(self._rounded(written, fit), written.skeleton.size, self._table, kind, rows.mean)
 
-    def _write(self, candidate: Candidate) -> str:
-        shown = {
-            variable: name if name.isidentifier() else f"`{name}`"
-            for variable, name in zip(self.variables, self.names, strict=True)
-        }
-        # As few digits as leave the score as it is printed.
-        for digits in (6, 9, 12, 17):
-            expr = candidate.skeleton.with_constants([float(f"{value:.{digits}g}") for value in candidate.constants])
-            if abs(Candidate(expr, candidate.skeleton, (), 0).score(*self.fitted) - candidate.r2) < 1e-7:
-                break
-        return Expr(
-            tuple(Node("variable", shown[node.name]) if node.kind == "variable" else node for node in expr.nodes)
-        ).infix()
+        limit = Fit((Term(rows.mean),), 1.0, rows).cost - _LEAST_EVIDENCE
+        eligible = ((fit, found) for fit, written in options if fit.cost < limit and (found := finding(fit, written)))
+        best, recommended = next(eligible, (best, None))
+        if recommended is None:
+            return Findings([], None, kind)
+        front, error = [recommended], 1.0
+        for fit, written in sorted(options, key=lambda option: (option[1].skeleton.size, option[0].error)):
+            size = written.skeleton.size
+            error = min(error, best.error) if size >= recommended.size else error
+            in_place = fit.error > best.error if size < recommended.size else size > recommended.size
+            if in_place and fit.error < 0.95 * error and fit.cost < limit and (found := finding(fit, written)):
+                front, error = [*front, found], fit.error
+        return Findings(sorted(front, key=lambda each: each.size), recommended, kind)
+
+    def _may_lead_somewhere(self, formula: Sum) -> bool:
+        """Whether it would be within the task's limits if no coefficient needed a constant."""
+        written = self._writer.write(_without_coefficients(formula))
+        return written is not None and self._task.has_room_for(written.skeleton)
+
+    def _written(self, fit: Fit) -> Written | None:
+        """None if it is not within the task's limits, even with 1 for those coefficients that are near enough."""
+        formula = in_units(fit.formula, self._table.column_scales, self._table.scale)
+        while True:
+            own = [term for term in terms(formula) if abs(term.coefficient) != 1]
+            nearest = min(own, key=lambda term: abs(np.log(abs(term.coefficient))), default=None)
+            written = self._writer.write(formula)
+            if written and self._obeys(written) and not (nearest and abs(abs(nearest.coefficient) - 1) < 1e-8):
+                return written if self._error(written.expr(), fit.rows) < 1.5 * fit.error + 1e-14 else None
+            if nearest is None or not 0.5 < abs(nearest.coefficient) < 2:
+                return None
+            formula = _with_unit_coefficient(formula, nearest)
+
+    def _obeys(self, written: Written) -> bool:
+        has_all = len(written.skeleton.variables) == len(self._task.vars) or not self._task.require_vars
+        return has_all and all(map(math.isfinite, written.constants)) and self._task.has_room_for(written.skeleton)
+
+    def _rounded(self, written: Written, fit: Fit) -> Expr:
+        """With as few digits as leave the error as it is."""
+        error = 1.001 * self._error(written.expr(), fit.rows) + EXACT
+        exprs = map(written.expr, (6, 9, 12))
+        return next((expr for expr in exprs if self._error(expr, fit.rows) <= error), written.expr())
+
+    def _error(self, expr: Expr, rows: Rows) -> float:
+        columns = dict(zip(self._table.names, rows.columns * np.c_[self._table.column_scales], strict=True))
+        return rows.weighted.error(expr.evaluate(columns) / self._table.scale * rows.weights)
+
+
+def proposals_from(proposer: Proposer, task: Task, seed: int, temperature: float) -> Callable[[int], list[Expr]]:
+    def propose(turn: int) -> list[Expr]:
+        return [
+            each.expr for each in proposer.sample(task, _PROPOSALS, seed=seed * 2**20 + turn, temperature=temperature)
+        ]
+
+    return propose
+
+
+def _finalists(search: Search) -> Iterator[Fit]:
+    fits = [fit for fit in search.fits.values() if any(term.factors for term in fit.formula)]
+    cheapest = sorted(fits, key=lambda fit: fit.cost)[:_FINALISTS]
+    yield from dict.fromkeys([search.best, *cheapest])
+    error = 1.0
+    for fit in sorted(fits, key=lambda fit: fit.size):
+        if fit.error < 0.9 * error and fit.size < 1.5 * search.best.size:
+            error = fit.error
+            yield fit
+
+
+def _without_coefficients(formula: Sum) -> Sum:
+    def bare(base: int | Call) -> int | Call:
+        return Call(base.name, _without_coefficients(base.argument)) if isinstance(base, Call) else base
+
+    return tuple(Term(1.0, tuple(Factor(bare(base), *power) for base, *power in term.factors)) for term in formula)
+
+
+def _with_unit_coefficient(formula: Sum, term: Term) -> Sum:
+    return replaced(formula, term, Term(math.copysign(1, term.coefficient), term.factors))

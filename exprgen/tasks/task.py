@@ -9,7 +9,7 @@ from typing import Any
 from exprgen.errors import TaskError, require_count
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.nodes import Node, constant_name
-from exprgen.expressions.operators import BINARY, BY_SPELLING, LISTABLE
+from exprgen.expressions.operators import BINARY, BY_SPELLING, LISTABLE, OPERATORS
 from exprgen.tasks.limits import Bans, TaskLimits
 from exprgen.tasks.prefix_limits import PrefixLimits
 
@@ -99,6 +99,24 @@ class Task:
         symbols = [name for name in expr.variables if name not in self.vars] + sorted(expr.operators - set(self.ops))
         allowed = ("operator", "variable", "constant") if self.constant else ("operator", "variable")
         return symbols + list(dict.fromkeys(node.name for node in expr.nodes if node.kind not in allowed))
+
+    def has_room_for(self, expr: Expr) -> bool:
+        """Whether `expr` keeps to `max_nodes`, the limit on constants and `forbid_inside`."""
+        most_constants = self.limits.max_constants
+        if expr.size > (self.max_nodes or expr.size) or (
+            most_constants is not None and expr.constant_count > most_constants
+        ):
+            return False
+        bans = dict(self.forbid_inside)
+
+        def operators_within(name: str, *operands: frozenset[str] | None) -> frozenset[str] | None:
+            """None once a ban is broken."""
+            inner, listed = [each for each in operands if each is not None], OPERATORS[name].listed_as
+            if len(inner) < len(operands) or not all(each.isdisjoint(bans.get(listed, ())) for each in inner):
+                return None
+            return frozenset([listed]).union(*inner)
+
+        return not bans or expr.fold(lambda _: frozenset(), operators_within) is not None
 
     def __repr__(self) -> str:
         shown: dict[str, Any] = {"vars": list(self.vars), "ops": list(self.ops)}

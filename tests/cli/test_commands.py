@@ -136,12 +136,24 @@ def test_fit_names_the_users_columns(capsys, tmp_path):
     mass, speed = np.random.default_rng(0).uniform(1, 3, (2, 40))
     rows = np.c_[mass, speed, 2.5 * mass * speed]
     np.savetxt(data := tmp_path / "data.csv", rows, delimiter=",", header="mass (kg),speed,p", comments="")
-    status, printed, error = run_cli(
-        capsys, "fit", data, "--target", "p", "--ops", "*", "-n", 12, "--max-nodes", 5, "--plot", tmp_path / "front.png"
-    )
-    size, held_out, _, formula = printed.splitlines()[-1].split(maxsplit=3)
-    assert (status, error, size, held_out) == (0, "", "5", "1")
-    assert all(part in formula for part in ("2.5", "`mass (kg)`", "speed")) and (tmp_path / "front.png").stat().st_size
+    outputs = "--plot", tmp_path / "front.png", "--out", tmp_path / "front.json"
+    status, printed, error = run_cli(capsys, "fit", data, "--target", "p", "--ops", "*", "--max-nodes", 5, *outputs)
+    mark, size, held_out, *_, formula = printed.splitlines()[-2].split(maxsplit=6)
+    assert (status, error, mark, size, held_out, formula) == (0, "", "*", "5", "1", "2.5*`mass (kg)`*speed")
+    document = json.loads((tmp_path / "front.json").read_text())
+    assert document["format_version"] == 1 and document["front"][-1]["formula"] == formula
+    assert (tmp_path / "front.png").stat().st_size
+
+
+def test_fit_takes_weights_and_a_model_and_can_find_nothing(capsys, tmp_path, tiny_folder):
+    x, noise = np.random.default_rng(0).uniform(1, 3, (2, 40))
+    rows = np.c_[x, x < 2, np.where(x < 2, 4 * x, 0), noise]
+    np.savetxt(data := tmp_path / "data.csv", rows, delimiter=",", header="x,w,y,z", comments="")
+    assert " 4*x\n" in run_cli(capsys, "fit", data, "--target", "y", "--weights", "w")[1]
+    assert "above 0" in run_cli(capsys, "fit", data, "--target", "y", "--error-bars", "w")[2]
+    model = "--model", tiny_folder, "--notation", "infix"
+    status, printed, _ = run_cli(capsys, "fit", data, "--target", "z", "-n", 20, "--max-nodes", 7, *model)
+    assert status == 0 and printed.startswith("Found nothing")
 
 
 @pytest.mark.parametrize(("rows", "cause"), [(["1,2"] * 20, "constant"), (["1,2", "2,3"], "too few"), (["1,a"], "'a'")])

@@ -5,6 +5,7 @@ import pytest
 from support import run_cli
 
 from exprgen.errors import DataError
+from exprgen.files import numbers
 from exprgen.files.numbers import read_numbers
 
 FRAME = pandas.DataFrame({"t": [3, 1, 8], "x": [0.5, 1.5, 2.5], "y": [2, 4, 7]})
@@ -107,7 +108,41 @@ def test_one_column_cannot_serve_for_two_names(saved):
 def test_fit_leaves_out_columns_without_numbers_and_says_so(saved, capsys):
     data = saved("x,note,day,ok,y\n" + "".join(f"{x},run {x},2024-01-{x},True,{3 * x}\n" for x in range(10, 30)))
     status, printed, error = run_cli(capsys, "fit", data, "--target", "y", "--ops", "*", "-n", 3, "--max-nodes", 3)
-    assert status == 0 and "x" in printed.splitlines()[-1]
+    assert status == 0 and printed.splitlines()[-2].endswith(" 3*x")
     assert error.count("\n") == 1 and all(word in error for word in ("left out", "'note'", "'day'", "'ok'"))
     status, _, error = run_cli(capsys, "fit", data, "--target", "y", "--columns", "x,note")
     assert status == 2 and "line 2, column 'note'" in error
+
+
+@pytest.mark.parametrize(
+    "top, row, last, is_regular",
+    [
+        ("x,note,Y\n", "{0}.25,a b,{0}\n", "", True),
+        ("\ufeffA title\r\n\r\n;x;y\r\n", "{0};{0},5;-{0}\r\n", "\r\n", True),
+        ("x;y\n", "{0};1\n", "1,5;2\n", False),
+        ("x,y\n", "{0},1\n", ",\n", False),
+        ("x,y\n", "{0},1\n", "x,y\n", False),
+        ("x,y\n", "{0},1\n", "nan,1\n", False),
+        ("x;y\n", "{0};1\n", "1.200;2\n", False),
+        ("x,y,note\n", "{0},1,a\n", '1,2,"a\n3,4,b\n5,6,c,"\n', False),
+    ],
+)
+def test_a_large_table_reads_as_a_small_one_does(top, row, last, is_regular, saved, monkeypatch):
+    def outcome():
+        try:
+            return read(source)
+        except DataError as error:
+            return str(error)
+
+    source = saved(top + "".join(map(row.format, range(30))) + last)
+    careful = outcome()
+    monkeypatch.setattr(numbers, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(numbers, "_FIRST_ROWS", 10)
+    assert outcome() == careful and bool(numbers._read_large(str(source), ["y"], True)) == is_regular
+
+
+def test_a_large_parquet_file_reads_as_a_small_one_does(tmp_path, monkeypatch):
+    FRAME.set_index("t").to_parquet(source := str(tmp_path / "table.parquet"))
+    careful = read(source)
+    monkeypatch.setattr(numbers, "_LARGE_BYTES", 0)
+    assert read(source) == careful and numbers._read_large(source, ["y"], True)

@@ -1,0 +1,169 @@
+"""Turns a formula of the search into an expression in the user's own units, names and operators."""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from exprgen.expressions.expr import Expr
+from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node
+from exprgen.regression.search.formulas import BRACKETS, ONE, Call, Factor, Sum, Term, call, product, total
+
+_ODD, _EVEN = {"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh"}, {"cos", "cosh", "abs"}
+_MOST_REPEATS = 8  # of a factor, in place of a power
+
+type _Nodes = list[Node | float]  # in prefix order, with each constant as its value
+
+
+class Written(NamedTuple):
+    skeleton: Expr
+    constants: list[float]
+
+    def expr(self, digits: int = 17) -> Expr:
+        return self.skeleton.with_constants([float(f"{value:.{digits}g}") for value in self.constants])
+
+
+def in_units(formula: Sum, column_scales: Sequence[float], scale: float) -> Sum:
+    """From a formula of the columns over their scales. It also settles what is arbitrary: signs, phases and factors."""
+    found = []
+    for coefficient, factors in formula:
+        coefficient, own = coefficient * scale, []
+        for base, exponent, free in factors:
+            if isinstance(base, Call):
+                taken_out, base = _tidied(Call(base.name, in_units(base.argument, column_scales, 1)), exponent % 1 == 0)
+            else:
+                taken_out = 1 / column_scales[base]
+            coefficient *= np.power(taken_out, exponent, dtype=float)
+            own.append(Factor(base, exponent, free))
+        found.append(Term(coefficient, tuple(own)))
+    return _with_plain_logs(found)
+
+
+def _with_plain_logs(terms: list[Term]) -> Sum:
+    """log(a + b*x) is log(a) + log(1 + b/a*x). That is better where a number stands there anyway, or they cancel."""
+    plain, numbers = list[Term](), list[float]()
+    for term in terms:
+        match term:
+            case Term(number, []):
+                numbers.append(number)
+            case Term(coefficient, [Factor(Call("log", [Term(lead, _), *_] as argument), 1, False)]):
+                numbers.append(coefficient * np.log(abs(lead)))
+                scaled = tuple(Term(np.divide(each.coefficient, abs(lead)), each.factors) for each in argument)
+                plain.append(Term(coefficient, (Factor(Call("log", scaled)),)))
+            case _:
+                plain.append(term)
+    if len(numbers) < 2:
+        return tuple(terms)
+    if abs(sum(numbers)) < 1e-9 * sum(map(abs, numbers)):
+        return tuple(plain)
+    return tuple(terms) if terms[0].factors else (Term(sum(numbers)), *plain)
+
+
+def _tidied(base: Call, may_turn_sign: bool) -> tuple[float, Call]:
+    """A factor, and the call that it multiplies."""
+    name, argument = base
+    lead = next(term.coefficient for term in argument if term.factors or name == BRACKETS)
+    divisor = 1.0
+    if name in (BRACKETS, "abs"):
+        divisor = lead if may_turn_sign else abs(lead)
+    elif name in _EVEN or (name in _ODD and may_turn_sign):
+        divisor = math.copysign(1, lead)
+    terms = [Term(np.divide(coefficient, divisor), factors) for coefficient, factors in argument]
+    if name in ("sin", "cos") and not terms[0].factors:
+        terms[0] = Term((terms[0].coefficient + math.pi) % math.tau - math.pi)
+    return abs(divisor) if name in _EVEN else divisor, Call(name, tuple(terms))
+
+
+class Writer:
+    """`write` gives None for a formula that the operators cannot spell. A coefficient of 1 or -1 takes no constant."""
+
+    def __init__(self, names: Sequence[str], operators: Collection[str], prefers_repeats: bool) -> None:
+        self._names, self._operators, self._prefers_repeats = names, frozenset(operators), prefers_repeats
+
+    def write(self, formula: Sum) -> Written | None:
+        nodes = self._sum(formula)
+        skeleton = Expr(tuple(node if isinstance(node, Node) else CONSTANT for node in nodes))
+        constants = [float(node) for node in nodes if not isinstance(node, Node)]
+        return Written(skeleton, constants) if skeleton.operators <= self._operators else None
+
+    def _sum(self, formula: Sum) -> _Nodes:
+        # Begin with a positive term, which needs no sign, and leave the number for the end unless it is 1.
+        first, *rest = sorted(formula, key=lambda term: (term.coefficient < 0, not term.factors and term != ONE))
+        nodes = self._term(first)
+        for coefficient, factors in rest:
+            subtracts = "-" in self._operators and (coefficient < 0 or "+" not in self._operators)
+            term = self._term(Term(-coefficient if subtracts else coefficient, factors))
+            nodes = _applied("-" if subtracts else "+", nodes, term)
+        return nodes
+
+    def _term(self, term: Term) -> _Nodes:
+        coefficient, factors = term
+        if coefficient == -1 and factors and "-" in self._operators:
+            return _applied("neg", self._term(Term(1.0, factors)))
+        above: list[_Nodes] = [] if coefficient == 1 else [[coefficient]]
+        below: list[_Nodes] = []
+        rooted = [each for each in factors if "sqrt" in self._operators and not each.free and each.exponent % 1 == 0.5]
+        for base, exponent, free in factors:
+            if Factor(base, exponent, free) not in rooted:
+                divides = exponent < 0 and "/" in self._operators and (exponent == -1 or not free)
+                (below if divides else above).append(self._power(base, -exponent if divides else exponent))
+        if rooted:
+            divides = "/" in self._operators and all(each.exponent < 0 for each in rooted)
+            doubled = tuple(Factor(base, exponent * (-2 if divides else 2)) for base, exponent, _ in rooted)
+            (below if divides else above).append(_applied("sqrt", self._term(Term(1.0, doubled))))
+        nodes = _multiplied(above or [[1.0]])
+        return _applied("/", nodes, _multiplied(below)) if below else nodes
+
+    def _power(self, base: int | Call, exponent: float) -> _Nodes:
+        nodes = self._base(base)
+        repeats = self._prefers_repeats or "**" not in self._operators
+        if exponent == 1 or (repeats and exponent in range(2, _MOST_REPEATS + 1)):
+            return _multiplied([nodes] * int(exponent))
+        return _applied("**", nodes, [exponent])
+
+    def _base(self, base: int | Call) -> _Nodes:
+        match base:
+            case int():
+                return [Node("variable", self._names[base])]
+            case Call("exp", [Term(scale, [*rest, Factor(Call("log", inner), 1)])]) if "**" in self._operators:
+                return _applied("**", self._sum(inner), self._term(Term(scale, tuple(rest))))
+        return _applied(base.name, self._sum(base.argument)) if base.name else self._sum(base.argument)
+
+
+def formula_of(expr: Expr, names: Sequence[str]) -> Sum:
+    """The other way round, with every constant at 1."""
+
+    def leaf(node: Node) -> Sum:
+        return (Term(1.0, (Factor(names.index(node.name)),)) if node.kind == "variable" else ONE,)
+
+    def apply(name: str, left: Sum, right: Sum = ()) -> Sum:
+        match name:
+            case "+":
+                return total([*left, *right])
+            case "-":
+                return total([*left, *apply("neg", right)])
+            case "neg":
+                return tuple(term.times(-1) for term in left)
+            case "*" | "/":
+                factors = [call(BRACKETS, *left), call(BRACKETS, *right, exponent=1.0 if name == "*" else -1.0)]
+            case "sqrt":
+                factors = [call(BRACKETS, *left, exponent=0.5)]
+            case "**" if right == (ONE,):
+                factors = [call(BRACKETS, *left, exponent=2.0)]
+            case "**":
+                factors = [call("exp", *apply("*", right, apply("log", left)))]
+            case _:
+                factors = [call(name, *left)]
+        return total([product(1.0, factors)])
+
+    return expr.fold(leaf, apply)
+
+
+def _applied(name: str, *operands: _Nodes) -> _Nodes:
+    return [OPERATOR_NODES[name], *(node for operand in operands for node in operand)]
+
+
+def _multiplied(factors: list[_Nodes]) -> _Nodes:
+    return reduce(lambda left, right: _applied("*", left, right), factors)
