@@ -79,7 +79,9 @@ def is_recovered(found: exprgen.Expr, law: Law) -> bool:
     inside, beyond = law.data(_JUDGED_ROWS, seed=10**6), law.data(_JUDGED_ROWS, seed=10**6, stretch=0.5)
 
     def errors(constants: np.ndarray, columns: Columns, target: np.ndarray) -> np.ndarray:
-        differences = (skeleton.evaluate(columns, constants) - target) / (np.abs(target) + np.median(np.abs(target)))
+        differences = (skeleton.evaluate(columns, constants.tolist()) - target) / (
+            np.abs(target) + np.median(np.abs(target))
+        )
         return np.nan_to_num(differences, nan=1e6).clip(-1e6, 1e6)
 
     def effects(constants: np.ndarray) -> np.ndarray:

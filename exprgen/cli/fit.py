@@ -58,7 +58,7 @@ def run(arguments: Namespace) -> None:
     target, weights = columns.pop(arguments.target), columns.pop(weighting, None)
     if not columns:
         raise DataError(f"there is no column besides the target {arguments.target!r}")
-    if arguments.error_bars:
+    if arguments.error_bars and weights is not None:
         weights = weights_of(weights)
     table = Table(columns, target, weights, arguments.held_out, arguments.seed)
     if table.target.min() == table.target.max():

@@ -10,8 +10,6 @@ from exprgen.expressions.nodes import Node
 from exprgen.regression.error_kinds import ErrorKind
 from exprgen.regression.table import Table
 
-_CHUNK = 2**16  # rows
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -43,8 +41,7 @@ def scored(expr: Expr, size: int, table: Table, kind: ErrorKind, mean: float) ->
     """None unless it is finite on every row, and beats `mean` on the held-out rows under this kind of error."""
     relative = np.empty(len(table.target), np.float32)
     squares, against_mean = np.zeros(2), 0.0  # the squares for the fitted rows, and for the held-out
-    for first in range(0, len(relative), _CHUNK):
-        rows = slice(first, first + _CHUNK)
+    for rows in table.chunks():
         predicted = expr.evaluate({name: column[rows] for name, column in table.columns.items()}) / table.scale
         if not np.isfinite(predicted).all():
             return None
@@ -57,4 +54,4 @@ def scored(expr: Expr, size: int, table: Table, kind: ErrorKind, mean: float) ->
     if not (r2 > 0 and against_mean < 0):
         return None
     relative = relative[~np.isnan(relative)]
-    return Finding(expr, size, r2, held_out_r2, float(np.median(relative)), float(relative.max()))
+    return Finding(expr, size, r2, held_out_r2, float(np.median(relative, overwrite_input=True)), float(relative.max()))

@@ -17,7 +17,7 @@ from exprgen.expressions.operators import FUNCTIONS
 from exprgen.regression.error_kinds import ErrorKind, likeliest_kind
 from exprgen.regression.findings import Finding, Findings, scored
 from exprgen.regression.search.fits import EXACT, Fit, Rows, fitted
-from exprgen.regression.search.formulas import Call, Factor, Sum, Term, replaced, terms
+from exprgen.regression.search.formulas import Call, Sum, Term, replaced, terms
 from exprgen.regression.search.loop import Search
 from exprgen.regression.search.writing import Writer, Written, formula_of, in_units
 from exprgen.regression.table import Table
@@ -183,7 +183,7 @@ def _without_coefficients(formula: Sum) -> Sum:
     def bare(base: int | Call) -> int | Call:
         return Call(base.name, _without_coefficients(base.argument)) if isinstance(base, Call) else base
 
-    return tuple(Term(1.0, tuple(Factor(bare(base), *power) for base, *power in term.factors)) for term in formula)
+    return tuple(Term(1.0, tuple(each._replace(base=bare(each.base)) for each in term.factors)) for term in formula)
 
 
 def _with_unit_coefficient(formula: Sum, term: Term) -> Sum:

@@ -1,6 +1,6 @@
 """The data of a search: checked, and split into rows to fit and rows that are held out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from exprgen.regression.fitting import checked_column
 from exprgen.regression.search.fits import Rows
 
 MIN_ROWS = 8
+_CHUNK = 2**16
 _MOST_MERGED = 20_000  # in a larger table, a repeated row can hardly sway the search
 
 
@@ -55,7 +56,7 @@ class Table:
         self.variables = [f"x_{number + 1}" for number in range(len(self.names))]  # as a task and a model call them
         self.weights = counts / counts.max()
 
-        order = np.random.default_rng(seed).permutation(len(counts))
+        order = np.random.default_rng(seed).permutation(np.arange(len(counts), dtype=np.uint32))
         held = min(max(2, round(held_out * len(order))), max(len(order) - 4, 0))
         self.is_held = np.zeros(len(order), dtype=bool)
         self.is_held[order[:held]] = True
@@ -78,7 +79,14 @@ class Table:
     @cached_property
     def variations(self) -> np.ndarray:
         """The target's sums of squares round its mean, in units of its scale: on the fitted rows, and on the others."""
-        target, weights = self.target / self.scale, self.weights
-        means = np.bincount(self.is_held, weights * target, 2) / np.bincount(self.is_held, weights, 2)
-        target -= np.where(self.is_held, means[1], means[0])
-        return np.bincount(self.is_held, weights * target**2, 2)
+
+        def summed(values: Callable[[np.ndarray, np.ndarray], np.ndarray | float]) -> np.ndarray:
+            parts = ((self.is_held[rows], self.target[rows] / self.scale, self.weights[rows]) for rows in self.chunks())
+            return np.sum([np.bincount(held, weights * values(target, held), 2) for held, target, weights in parts], 0)
+
+        means = summed(lambda target, _: target) / summed(lambda *_: 1.0)
+        return summed(lambda target, held: (target - np.where(held, means[1], means[0])) ** 2)
+
+    def chunks(self) -> Iterator[slice]:
+        """All the rows, in parts so small that working on one takes little memory."""
+        return (slice(first, first + _CHUNK) for first in range(0, len(self.target), _CHUNK))

@@ -69,7 +69,7 @@ class Trials:
             with suppress(EOFError, ConnectionError), ours.makefile("rb") as answers:
                 ours.sendall(pickle.dumps(constraint))
                 answer = pickle.load(answers)
-                return answer if isinstance(answer, str) else Passed(*answer, self._turn(answer[1]))
+                return answer if isinstance(answer, str) else Passed(answer[0], answer[1], self._turn(answer[1]))
         if process and process.poll() is not None:
             raise RuntimeError(f"exprgen's process for trying constraints ended with status {process.returncode}")
         return (

@@ -114,8 +114,10 @@ def rewritten(formula: Sum, rewrite: Callable[[Term], Iterable[Term] | None]) ->
             found += replacement
         elif term.factors and isinstance(term.factors[-1].base, Call):
             factors = [
-                Factor(Call(base.name, rewritten(base.argument, rewrite)) if isinstance(base, Call) else base, *power)
-                for base, *power in term.factors
+                Factor(
+                    Call(base.name, rewritten(base.argument, rewrite)) if isinstance(base, Call) else base, power, free
+                )
+                for base, power, free in term.factors
             ]
             found.append(product(term.coefficient, factors))
         else:

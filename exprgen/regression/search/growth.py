@@ -78,8 +78,8 @@ class Growth:
             new = pool.terms[place].times(direction @ left / (direction @ direction))
             return _plus_multiple(term, new) if slope is handle.slope else [term, new]
 
-        for slope in (handle.slope, handle.beside):
-            for place, error in pool.best(slope, basis, left, count) if slope is not None else ():
+        for slope in [handle.slope] if handle.beside is None else [handle.slope, handle.beside]:
+            for place, error in pool.best(slope, basis, left, count):
                 yield Guess("term", error, term, partial(successors, slope, place))
 
     def _with_function(

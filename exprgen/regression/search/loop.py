@@ -131,7 +131,7 @@ class Search:
     def _expansions(self, growth: Growth, size: int) -> Iterator[Job | None]:
         while True:
             fit = self._next_to_expand(size)
-            yield fit and self._neighbours(fit, growth)
+            yield self._neighbours(fit, growth) if fit else None
 
     def _proposed_jobs(self, proposals: Iterator[list[Sum]]) -> Iterator[Job]:
         """A model's formulas are tried as they are, and their terms join the pool."""

@@ -18,7 +18,7 @@ _LARGEST_VALUE = 1e60
 class Pool:
     def __init__(self, terms: Sequence[Term], values: np.ndarray, columns: int) -> None:
         usable = np.flatnonzero(np.abs(values).max(1) < _LARGEST_VALUE)
-        self.terms, self.values = [terms[place] for place in usable], values[usable]
+        self.terms, self.values = [terms[place] for place in usable.tolist()], values[usable]
         # float32 halves the time. A small pool has few columns, so its terms are too alike for it.
         self._unit = (self.values / np.abs(self.values).max(1, keepdims=True)).astype(
             "f4" if len(terms) > 2000 else "f8"

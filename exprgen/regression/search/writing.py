@@ -22,7 +22,11 @@ class Written(NamedTuple):
     constants: list[float]
 
     def expr(self, digits: int = 17) -> Expr:
-        return self.skeleton.with_constants([float(f"{value:.{digits}g}") for value in self.constants])
+        """A large number gets an exponent, rather than zeros that look like digits."""
+        nodes = self.skeleton.with_constants(self.constants).nodes
+        return Expr(
+            tuple(Node("number", f"{each.value:.{digits}g}") if each.kind == "number" else each for each in nodes)
+        )
 
 
 def in_units(formula: Sum, column_scales: Sequence[float], scale: float) -> Sum:
