@@ -1,6 +1,8 @@
 """How many known laws the search recovers from their data, beside Operon, with equal time on one core each."""
 
 import json
+import subprocess
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
@@ -60,7 +62,7 @@ def attempt(trial: Trial, seconds: int, seed: int) -> dict[str, Any]:
         "law": trial.law.name,
         "seconds": time.perf_counter() - start,
         "found": str(found),
-        "recovered": is_recovered(found, trial.law),
+        "recovered": is_recovered(found, trial.law, bool(noise)),
     }
 
 
@@ -111,11 +113,16 @@ def main(arguments: Namespace) -> None:
         ),
         labels=2,
     )
+    for path in sorted(arguments.tables.glob("*.csv")) if arguments.tables else ():
+        print(path.name, flush=True)
+        target = path.read_text(encoding="utf-8-sig").partition("\n")[0].strip().split(",")[-1]
+        subprocess.run([sys.executable, "-m", "exprgen", "fit", path, f"--target={target}"], check=True)
 
 
 if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with FeynmanEquations.csv and dso_benchmarks.csv")
+    parser.add_argument("--tables", type=Path, metavar="DIR", help="also fit the last column of each CSV file here")
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--only", nargs="+", choices=(OURS, WITH_MODEL, OPERON), default=[OURS, OPERON])
     parser.add_argument("--seconds", type=int, default=10, help="for each law")

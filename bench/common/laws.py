@@ -17,6 +17,7 @@ from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node
 FEYNMAN_ROWS = 200
 _JUDGED_ROWS = 500
 _EXACT = 1e-9
+_CLOSE = 1e-3
 _NEEDLESS = 1e-7
 
 Columns = dict[str, np.ndarray]
@@ -70,10 +71,11 @@ def dso_laws(path: Path) -> Iterator[Law]:
             continue
 
 
-def is_recovered(found: exprgen.Expr, law: Law) -> bool:
+def is_recovered(found: exprgen.Expr, law: Law, is_noisy: bool) -> bool:
     """Whether, with its constants fitted again on clean rows, it is exact far beyond them and has no needless part.
 
-    Whole and half exponents stay as they are. One needless constant is forgiven, since Operon always adds an offset.
+    Exponents stay as they are. A needless offset is forgiven, since Operon always adds one. Without noise, the formula
+    must also be close as it stands.
     """
     skeleton, constants = _with_free_numbers(found)
     inside, beyond = law.data(_JUDGED_ROWS, seed=10**6), law.data(_JUDGED_ROWS, seed=10**6, stretch=0.5)
@@ -90,6 +92,8 @@ def is_recovered(found: exprgen.Expr, law: Law) -> bool:
         return np.array([np.abs(errors(each, *inside) - base).max() for each in doubled])
 
     with np.errstate(all="ignore"):
+        if not is_noisy and np.quantile(np.abs(errors(constants, *inside)), 0.9) > _CLOSE:
+            return False
         if len(constants):
             steps = np.where(constants, constants, 1) / effects(constants).clip(1e-12, 1)
             tolerances = dict.fromkeys(("xtol", "ftol", "gtol"), 1e-15)
@@ -102,18 +106,20 @@ def is_recovered(found: exprgen.Expr, law: Law) -> bool:
                     max_nfev=50,
                 )
                 constants = start + fit.x * steps
-        needless = (effects(constants) < _NEEDLESS).sum()
+        needless = np.eye(len(constants))[effects(constants) < _NEEDLESS]
+        shifts = [skeleton.evaluate(inside[0], (constants + step).tolist()) - inside[1] for step in needless]
+        only_offsets = all(np.ptp(shift) < 1e-6 * np.abs(shift).max() for shift in shifts)
         # A few rows beyond may lie at a pole, or where two ways to write the law have different domains.
-        return bool(np.quantile(np.abs(errors(constants, *beyond)), 0.9) < _EXACT and needless <= 1)
+        return bool(np.quantile(np.abs(errors(constants, *beyond)), 0.9) < _EXACT and only_offsets)
 
 
 def _with_free_numbers(expr: exprgen.Expr) -> tuple[exprgen.Expr, np.ndarray]:
     def apply(name: str, *operands: list) -> list:
         nodes = [OPERATOR_NODES[name], *operands[0]]
         for operand in operands[1:]:
-            is_round = name == "**" and isinstance(operand[-1], float) and operand[-1] % 0.5 == 0
+            is_exponent = name == "**" and isinstance(operand[-1], float)
             is_number = len(operand) == 1 or (len(operand) == 2 and operand[0].name == "neg")
-            nodes += [*operand[:-1], Node("number", repr(operand[-1]))] if is_round and is_number else operand
+            nodes += [*operand[:-1], Node("number", repr(operand[-1]))] if is_exponent and is_number else operand
         return nodes
 
     nodes = expr.fold(lambda node: [node.value if node.kind == "number" else node], apply)

@@ -108,10 +108,15 @@ def _print(findings: Findings, target: str) -> None:
         return
     print(f"  size  {'R² held out':>12}  {'R² fitted':>12}  {'typical error':>13}  {'worst error':>11}  {target} =")
     for each in findings.front:
-        errors = f"{100 * each.typical_error:>12.2g}%  {100 * each.worst_error:>10.3g}%"
+        errors = f"{_percent(each.typical_error):>13}  {_percent(each.worst_error):>11}"
+        held_out = f"{each.held_out_r2:.7g}" if math.isfinite(each.held_out_r2) else "-"  # too few distinct rows
         mark = "*" if each is findings.recommended else " "
-        print(f"{mark} {each.size:>4}  {each.held_out_r2:>12.7g}  {each.r2:>12.7g}  {errors}  {each.formula}")
+        print(f"{mark} {each.size:>4}  {held_out:>12}  {each.r2:>12.7g}  {errors}  {each.formula}")
     print(f"* is recommended. The error that was minimised is {findings.error_kind.value}.")
+
+
+def _percent(share: float) -> str:
+    return f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def _document(findings: Findings, arguments: Namespace) -> dict[str, Any]:

@@ -58,6 +58,8 @@ def _read_large(source: str, wanted: Sequence[str], others_too: bool) -> _Number
         first, left_out = _numbers(source, top, wanted, others_too)
     except DataError:  # a later row may yet settle which mark is decimal
         return None
+    if any(not any(_texts(top.columns[name])) for name in left_out):  # its numbers may begin further down
+        return None
     stored_as = {name: name for name in first} | {name: column for column, name in top.asked_as.items()}
     if top.delimiter:
         line, cells = int(top.places[0].removeprefix("line ")), {stored_as[name]: top.columns[name] for name in first}

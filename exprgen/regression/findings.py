@@ -46,12 +46,12 @@ def scored(expr: Expr, size: int, table: Table, kind: ErrorKind, mean: float) ->
         if not np.isfinite(predicted).all():
             return None
         target, weights, is_held = table.target[rows] / table.scale, table.weights[rows], table.is_held[rows]
-        residuals, scales = predicted - target, kind.scales(np.abs(target), 1.0)
+        residuals, scales = predicted - target, kind.scales(np.abs(target), table.least)
         relative[rows] = np.abs(residuals / np.where(target == 0, np.nan, target))
         squares += np.bincount(is_held, weights * residuals**2, 2)
         against_mean += (weights * ((residuals / scales) ** 2 - ((mean - target) / scales) ** 2))[is_held].sum()
     r2, held_out_r2 = (1 - squares / table.variations).tolist()
-    if not (r2 > 0 and against_mean < 0):
+    if not (r2 > 0 and (against_mean < 0 or not table.is_held.any())):
         return None
     relative = relative[~np.isnan(relative)]
     return Finding(expr, size, r2, held_out_r2, float(np.median(relative, overwrite_input=True)), float(relative.max()))

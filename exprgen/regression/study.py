@@ -25,7 +25,8 @@ from exprgen.tasks.samples import Sample
 from exprgen.tasks.task import Task
 
 _SEARCH_ROWS, _FINAL_ROWS = 300, 5000
-_MOST_SWITCHES = 4  # of the kind of error
+# The kind of error is looked at after the first few fits and then regularly, and may change only so often.
+_FIRST_LOOK, _FITS_A_LOOK, _MOST_SWITCHES = 5, 50, 4
 _FINALISTS = 12  # of the lowest cost, besides those that are the best of their size
 _LEAST_EVIDENCE = 4  # nats, for a formula over the mean
 _PROPOSALS = 32  # at a time
@@ -65,7 +66,7 @@ class Study:
         with np.errstate(all="ignore"), threadpool_limits(1):
             search = Search(
                 self._table.rows(self._sample, self._kind),
-                FUNCTIONS.intersection(self._task.ops) - {"sqrt"},
+                _functions(self._task),
                 self._may_lead_somewhere,
                 lambda fit: self._written(fit) is not None,
                 proposals and ([formula_of(each, self._task.vars) for each in proposals(turn)] for turn in count()),
@@ -87,7 +88,7 @@ class Study:
                     bar.set_description_str(f"best so far: {written.expr(4)}", refresh=False)
                 bar.update(seconds - bar.n)
                 best = search.best
-                is_due = switches and done % 50 == 5 and best.error > EXACT
+                is_due = switches and done % _FITS_A_LOOK == _FIRST_LOOK and best.error > EXACT
                 if is_due and (kind := self._likeliest_kind(best, self._kind, margin=10)) is not self._kind:
                     self._kind, switches = kind, switches - 1
                     sizes = np.maximum(np.abs(best.rows.values(best.formula)), np.abs(best.rows.target))
@@ -98,33 +99,26 @@ class Study:
         return likeliest_kind(fit.rows.target, fit.rows.values(fit.formula), weights, favoured, margin)
 
     def _findings(self, search: Search) -> Findings:
-        """The finalists are fitted again on more rows, with errors relative to the best one's values."""
-        best, kind, sample = search.best, self._kind, self._table.sample(_FINAL_ROWS)
-        if not self._has_error_bars:
-            kind = self._likeliest_kind(best, ErrorKind.ABSOLUTE, margin=1)
-        rows = self._table.rows(sample, kind)
-        predicted, observed = np.abs(rows.values(best.formula)), np.abs(rows.target)
-        rows = self._table.rows(sample, kind, np.where(predicted > observed / 2, predicted, observed))
-        finalists = [fit for each in _finalists(search) if (fit := fitted(each.formula, rows, 60, 1e-9))]
-        finalists.sort(key=lambda fit: fit.cost)
-        options = [(fit, written) for fit in finalists if (written := self._written(fit))]
-
-        def finding(fit: Fit, written: Written) -> Finding | None:
-            return scored(self._rounded(written, fit), written.skeleton.size, self._table, kind, rows.mean)
-
+        kind = self._kind if self._has_error_bars else self._likeliest_kind(search.best, ErrorKind.ABSOLUTE, margin=1)
+        rows = self._final_rows(search.best, kind)
         limit = Fit((Term(rows.mean),), 1.0, rows).cost - _LEAST_EVIDENCE
-        eligible = ((fit, found) for fit, written in options if fit.cost < limit and (found := finding(fit, written)))
-        best, recommended = next(eligible, (best, None))
-        if recommended is None:
-            return Findings([], None, kind)
-        front, error = [recommended], 1.0
-        for fit, written in sorted(options, key=lambda option: (option[1].skeleton.size, option[0].error)):
-            size = written.skeleton.size
-            error = min(error, best.error) if size >= recommended.size else error
-            in_place = fit.error > best.error if size < recommended.size else size > recommended.size
-            if in_place and fit.error < 0.95 * error and fit.cost < limit and (found := finding(fit, written)):
-                front, error = [*front, found], fit.error
-        return Findings(sorted(front, key=lambda each: each.size), recommended, kind)
+        refitted = [fitted(each.formula, rows, 60, 1e-9) for each in _finalists(search)]
+        options = {fit: written for fit in refitted if fit and fit.cost < limit and (written := self._written(fit))}
+
+        def finding(fit: Fit) -> Finding | None:
+            return scored(self._rounded(options[fit], fit), options[fit].skeleton.size, self._table, kind, rows.mean)
+
+        for fit in sorted(options, key=lambda fit: fit.cost):
+            if recommended := finding(fit):
+                sizes = {each: written.skeleton.size for each, written in options.items()}
+                return Findings(_front(fit, recommended, sizes, finding), recommended, kind)
+        return Findings([], None, kind)
+
+    def _final_rows(self, best: Fit, kind: ErrorKind) -> Rows:
+        """More rows. Errors are relative to the best formula's values, for the noisy ones would bias the constants."""
+        rows = self._table.rows(sample := self._table.sample(_FINAL_ROWS), kind)
+        predicted, observed = np.abs(rows.values(best.formula)), np.abs(rows.target)
+        return self._table.rows(sample, kind, np.where(predicted > observed / 2, predicted, observed))
 
     def _may_lead_somewhere(self, formula: Sum) -> bool:
         """Whether it would be within the task's limits if no coefficient needed a constant."""
@@ -166,6 +160,27 @@ def proposals_from(proposer: Proposer, task: Task, seed: int, temperature: float
         ]
 
     return propose
+
+
+def _front(
+    best: Fit, recommended: Finding, sizes: dict[Fit, int], finding: Callable[[Fit], Finding | None]
+) -> list[Finding]:
+    """Each entry fits clearly better than the one before. The recommended one is always among them."""
+
+    def improving(fits: list[Fit], error: float) -> Iterator[Finding]:
+        for fit in sorted(fits, key=lambda fit: (sizes[fit], fit.error)):
+            if fit.error < 0.95 * error and (found := finding(fit)):
+                error = fit.error
+                yield found
+
+    smaller = [fit for fit in sizes if sizes[fit] < sizes[best] and fit.error > best.error]
+    larger = [fit for fit in sizes if sizes[fit] > sizes[best]]
+    return [*improving(smaller, 1.0), recommended, *improving(larger, best.error)]
+
+
+def _functions(task: Task) -> frozenset[str]:
+    """The search has roots as powers, and a power with a column in its exponent as exp and log."""
+    return FUNCTIONS.intersection([*task.ops, *(["exp", "log"] if "**" in task.ops else [])]) - {"sqrt"}
 
 
 def _finalists(search: Search) -> Iterator[Fit]:

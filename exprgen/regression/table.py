@@ -63,17 +63,22 @@ class Table:
         self._fitted = order[held:][:_MOST_MERGED].copy()
         self.column_scales = [typical_size(column[self._fitted]) for column in self.columns.values()]
         self.scale = typical_size(self.target[self._fitted])
+        self.least = float(np.abs(self.target[self.target != 0]).min(initial=np.inf)) / self.scale
 
     def sample(self, most: int) -> np.ndarray:
-        """Some of the rows to fit, with each column's extremes, since that is where a formula leaves its domain."""
-        extremes = [pick(column[self._fitted]) for column in self.columns.values() for pick in (np.argmin, np.argmax)]
+        """Some of the rows to fit, with each column's extremes, where a formula leaves its domain or has its peak."""
+        extremes = [
+            pick(column[self._fitted])
+            for column in (*self.columns.values(), self.target)
+            for pick in (np.argmin, np.argmax)
+        ]
         return np.union1d(self._fitted[:most], self._fitted[extremes])
 
     def rows(self, sample: np.ndarray, kind: ErrorKind, sizes: np.ndarray | None = None) -> Rows:
         """In units of each column's typical size. An error is relative to `sizes`, or else to the target."""
         columns = np.array([column[sample] for column in self.columns.values()]) / np.c_[self.column_scales]
         target = self.target[sample] / self.scale
-        scales = kind.scales(np.abs(target) if sizes is None else sizes, 1.0)
+        scales = kind.scales(np.abs(target) if sizes is None else sizes, self.least)
         return Rows(columns, target, np.sqrt(self.weights[sample], dtype=float) / scales)
 
     @cached_property

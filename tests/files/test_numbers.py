@@ -121,6 +121,7 @@ def test_fit_leaves_out_columns_without_numbers_and_says_so(saved, capsys):
         ("\ufeffA title\r\n\r\n;x;y\r\n", "{0};{0},5;-{0}\r\n", "\r\n", True),
         ("x;y\n", "{0};1\n", "1,5;2\n", False),
         ("x,y\n", "{0},1\n", ",\n", False),
+        ("x,y,z\n", "{0},1,\n", "1,2,3\n", False),
         ("x,y\n", "{0},1\n", "x,y\n", False),
         ("x,y\n", "{0},1\n", "nan,1\n", False),
         ("x;y\n", "{0};1\n", "1.200;2\n", False),

@@ -84,6 +84,29 @@ def test_pure_noise_gives_nothing(kind, rows):
     assert (found.front_, found.recommended_) == ([], None) and found.predict([[1, 1]]) == pytest.approx([y.mean()])
 
 
+@pytest.mark.parametrize("start, span", [(1985, 40), (2461000, 30), (1.7e9, 86400)])
+def test_a_line_over_dates_is_a_line(start, span):
+    x = np.linspace(0, 1, 41)
+    found = search(np.c_[start + span * x], 3 * x + 1 + 0.1 * np.random.default_rng(0).normal(size=41), 150)
+    assert found.expr_.operators <= {"*", "+", "-"} and found.recommended_.size == 5
+
+
+def test_a_row_of_zeros_does_not_make_the_error_relative():
+    x = np.arange(30.0)
+    found = search(np.c_[x], 3 * x + (x > 0) * np.random.default_rng(0).normal(size=30), 150)
+    assert (found.error_kind_, found.recommended_.size) == ("absolute", 3)
+
+
+def test_few_levels_many_times_over():
+    x = np.tile([1.0, 2, 3, 4], 5)
+    assert str(search(np.c_[x], 2 * x).expr_) == "2*x_1"
+
+
+def test_a_power_needs_neither_exp_nor_log():
+    X = points(1)
+    assert str(search(X, 2 ** X[:, 0], ops=["*", "**"]).expr_) == "2**x_1"
+
+
 def test_eight_rows_are_enough():
     X = points(2, rows=8)
     assert str(search(X, X[:, 0] / X[:, 1]).expr_) == "x_1/x_2"

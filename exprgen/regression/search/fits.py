@@ -58,11 +58,18 @@ def fitted(formula: Sum, rows: Rows, steps: int = 20, tolerance: float = 1e-3) -
     constants, error = Problem(tree.root, rows.weighted).refine(start, steps, tolerance)
     if error == np.inf:
         return None
-    # Constants whose effects nearly cancel need many digits, which a description has to pay for.
+    # Constants whose effects nearly cancel need many digits, which a description has to pay for. A straight line is
+    # spared: over years or timestamps its two constants always cancel.
     tree.root.evaluate(constants)
     effects = [np.abs(slope * constants[index]).sum() for index, slope in tree.root.slopes(tree.root.constants).items()]
-    fragility = np.log(np.fmax(np.array(effects) / np.abs(rows.weighted.values).sum() / 10, 1)).sum()
+    fragility = np.log(np.fmax.reduce(np.array(effects) / np.abs(rows.weighted.values).sum() / 10, initial=1))
+    if all(_is_linear(term) for term in formula):
+        fragility = 0
     return Fit(_with_constants(formula, iter(constants.tolist())), error, rows, float(fragility))
+
+
+def _is_linear(term: Term) -> bool:
+    return len(term.factors) <= 1 and all(isinstance(base, int) and power == 1 for base, power, _ in term.factors)
 
 
 class Handle(NamedTuple):

@@ -13,7 +13,7 @@ from exprgen.regression.search.pool import Pool, first_pool, orthonormal, outsid
 from exprgen.regression.search.shapes import Shapes
 from exprgen.regression.search.waves import Waves
 
-_SHARES = {"term": 4, "(1 + u)": 2}  # how many guesses of a kind are tried, where that is not one
+_SHARES = {"term": 3, "(1 + u)": 2}  # how many guesses of a kind are tried, where that is not one
 _PROMISING = 0.95  # of the error
 
 
@@ -28,6 +28,7 @@ class Growth:
     def __init__(self, rows: Rows, functions: Collection[str]) -> None:
         self.rows, self._functions = rows, sorted(functions)
         self.pool = first_pool(rows, self._functions)
+        self.polynomials = Pool.of(filter(_is_low_polynomial, self.pool.terms), rows)
         self._shapes_of = lru_cache(maxsize=128)(self._shapes)
 
     def guesses(self, fit: Fit, extras: Pool, breadth: int) -> Iterator[Sum]:
@@ -48,8 +49,8 @@ class Growth:
                 guesses += self._with_wave(handle, tight, slopes.residuals, breadth)
         taken, error = Counter[str](), slopes.residuals @ slopes.residuals
         for guess in sorted(guesses, key=lambda guess: guess.error):
-            taken[guess.kind] += 1
-            if taken[guess.kind] <= breadth * _SHARES.get(guess.kind, 1) and guess.error < _PROMISING * error:
+            if taken[guess.kind] < breadth * _SHARES.get(guess.kind, 1) and guess.error < _PROMISING * error:
+                taken[guess.kind] += 1
                 yield replaced((whole,) if guess.term is whole else fit.formula, guess.term, *guess.successors())
 
     def relaxed(self, formula: Sum, in_brackets: bool = False) -> Sum:
@@ -138,6 +139,11 @@ def _plus_multiple(term: Term, multiple: Term) -> list[Term]:
     if all(isinstance(factor.base, int) and not factor.free for factor in term.factors):
         return [term, multiple.times(1, *term.factors)]
     return [product(1, [*term.factors, call(BRACKETS, Term(term.coefficient), multiple)])]
+
+
+def _is_low_polynomial(term: Term) -> bool:
+    powers = [power if isinstance(base, int) and power in (1, 2) else np.inf for base, power, _ in term.factors]
+    return sum(powers) <= 2
 
 
 def _is_primitive(term: Term) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import batched, repeat
+from itertools import batched, chain, repeat
 
 from exprgen.regression.search import seeds
 from exprgen.regression.search.fits import EXACT, Fit, Rows, fitted, settled
@@ -24,11 +24,12 @@ from exprgen.regression.search.formulas import (
 from exprgen.regression.search.growth import Growth
 from exprgen.regression.search.pairs import pairs
 from exprgen.regression.search.pool import Pool
-from exprgen.regression.search.shrinking import rearranged, smaller
+from exprgen.regression.search.shrinking import rearranged, smaller, stripped
 
 # Formulas up to each size get an equal share of the work. Otherwise it would all go on one large approximation.
-_SIZES = (18, 25, 32, 40, 50, 65, 100)
+_SIZES = (18, 25, 32, 40, 50, 65, 85)
 _LARGEST = 150
+_SEEDING_SHARES, _BEAM = 2, 3
 _MOST_TURNS = 3
 _SURELY_THE_LAW = 32  # a larger exact formula may only be a close approximation
 
@@ -55,13 +56,14 @@ class Search:
     def steps(self) -> Iterator[None]:
         """One for each fit, and the search can be left after any. It ends when it is exact, or has tried everything."""
         laws = list(seeds.power_laws(self._rows))
-        yield from self._do([(law,) for law in laws])
+        yield from self._do([*((law,) for law in laws), seeds.line(self._rows)])
         if self._is_done():
             return
         growth = Growth(self._rows, self._functions)
-        sources = [
-            self._seedings(growth, laws[0]),
+        sources = [self._seedings(growth, laws[0])] * _SEEDING_SHARES
+        sources += [
             self._pairings(growth),
+            self._regrowths(growth),
             *(self._expansions(growth, size) for size in _SIZES),
         ]
         sources = [self._proposed_jobs(self._proposals), *sources] if self._proposals else sources
@@ -76,10 +78,10 @@ class Search:
     def reweigh(self, rows: Rows) -> None:
         """Goes on from the best formulas so far, with other weights."""
         kept = sorted(self.fits.values(), key=lambda fit: _score(fit, 0.3))[:30]
-        kept.append(self.best)
+        refitted = [fitted(fit.formula, rows) for fit in (self.best, *kept)]  # first, so that Ctrl-C loses nothing
         self._begin(rows)
-        for fit in kept:
-            self._note(fitted(fit.formula, rows))
+        for fit in refitted:
+            self._note(fit)
 
     def _begin(self, rows: Rows) -> None:
         self._rows, self.best = rows, Fit((Term(rows.mean),), 1.0, rows)
@@ -93,7 +95,7 @@ class Search:
         if self.best.error > EXACT:
             return False
         self._exact_at = min(self._exact_at, self._work)
-        return self.best.size <= _SURELY_THE_LAW or self._work > 2 * self._exact_at + 2000
+        return self.best.size <= _SURELY_THE_LAW or self._work > 3 * self._exact_at + 8000
 
     def _do(self, job: Job) -> Iterator[None]:
         for formula in job:
@@ -111,17 +113,28 @@ class Search:
             ranked = sorted(self.fits.values(), key=lambda fit: _score(fit, 0.3))[:20]
             options: list[tuple[Term, list[Term]]] = [(law, []), (ONE, [])]
             for fit in ranked:
-                functions = [Term(1.0, (Factor(each),)) for each in calls(fit.formula) if each.name]
-                options += [(ONE, functions), *((_plain_part(term), []) for term in fit.formula)]
+                options.append((ONE, [Term(1.0, (Factor(each),)) for each in calls(fit.formula) if each.name]))
+                for part in map(_plain_part, fit.formula):
+                    options += [(part, []), (Term(1.0, tuple(each for each in part.factors if each.exponent > 0)), [])]
             keyed = {(shape((scale,)), shape(tuple(own))): (scale, own) for scale, own in options}
             if (key := next((key for key in keyed if key not in self._seeded), None)) is None:
                 yield None
                 continue
             self._seeded.add(key)
             scale, functions = keyed[key]
-            most_terms = min(9 if len(self._seeded) < 4 else 4, self._rows.count // 2)
-            self._work += most_terms * len(growth.pool.terms) / 30
-            yield seeds.sums(self._rows, growth.pool.with_multiples(functions, self._rows), scale, most_terms, 3)
+            # Among few terms, long sums can be found.
+            sizes = {growth.pool: 8 if len(self._seeded) < 3 else 4, growth.polynomials: 10}
+            self._work += sum(most_terms * (10 + len(pool.terms) / 30) for pool, most_terms in sizes.items())
+            yield chain.from_iterable(
+                seeds.sums(
+                    self._rows,
+                    pool.with_multiples(functions, self._rows),
+                    scale,
+                    min(most, self._rows.count // 2),
+                    _BEAM,
+                )
+                for pool, most in sizes.items()
+            )
 
     def _pairings(self, growth: Growth) -> Iterator[Job | None]:
         yield ()  # the others go first, for making the pairs takes a while
@@ -133,12 +146,25 @@ class Search:
             fit = self._next_to_expand(size)
             yield self._neighbours(fit, growth) if fit else None
 
-    def _proposed_jobs(self, proposals: Iterator[list[Sum]]) -> Iterator[Job]:
+    def _regrowths(self, growth: Growth) -> Iterator[Job | None]:
+        """A good formula often has the right frame and a wrong function. Without it, it is too poor to get a turn."""
+        done = set[str]()
+        while True:
+            ranked = sorted(self.fits.values(), key=lambda fit: _score(fit, 0.3))[:10]
+            frames = (frame for fit in ranked for frame in stripped(fit.formula))
+            if frame := next((each for each in frames if shape(each) not in done), None):
+                done.add(shape(frame))
+                fit = fitted(frame, self._rows)
+                yield self._neighbours(fit, growth) if fit and self._turns[_signature(fit)] < _MOST_TURNS else ()
+            else:
+                yield None
+
+    def _proposed_jobs(self, proposals: Iterator[list[Sum]]) -> Iterator[Job | None]:
         """A model's formulas are tried as they are, and their terms join the pool."""
         for formulas in proposals:
             self._work += 80 * len(formulas)
             self._proposed += [Term(1.0, term.factors) for each in formulas for term in terms(each) if term.factors]
-            yield formulas
+            yield [each for each in formulas if _key(each) not in self._tried] or None
 
     def _next_to_expand(self, size: int) -> Fit | None:
         """A good formula has further turns, in which more of its neighbours are tried."""
@@ -152,14 +178,11 @@ class Search:
         self._turns[_signature(fit)] += 1
         breadth = self._turns[_signature(fit)] ** 2
         self._work += (10 + self._rows.count / 5) * len(terms(fit.formula)) * breadth**0.5
-        # The pool grows by the parts of the formula at hand, and of the best one.
-        inner = [*calls(fit.formula), *calls(self.best.formula)]
-        parts = [product(1, [Factor(each, power)]) for each in inner for power in (1.0, -1.0)]
-        parts += [product(1, [Factor(Call(BRACKETS, each.argument), power)]) for each in inner for power in (1.0, 2.0)]
-        parts += [_plain_part(term).power(power) for term in terms(fit.formula) for power in (1.0, -1.0)]
+        parts = [*_parts(fit.formula, self.best.formula), *self._proposed]
         yield growth.relaxed(fit.formula)
-        yield from growth.guesses(fit, Pool.of(dict.fromkeys([*parts, *self._proposed]), fit.rows), breadth)
-        yield from self._smaller(fit)
+        yield from growth.guesses(fit, Pool.of(dict.fromkeys(parts), fit.rows), breadth)
+        if breadth > 1:
+            yield from self._smaller(fit)
 
     def _smaller(self, fit: Fit) -> Job:
         if (key := shape(fit.formula)) not in self._shrunk:
@@ -171,7 +194,7 @@ class Search:
 
     def _try(self, formula: Sum) -> Iterator[None]:
         """Then also with round exponents, and without the terms that turn out to be needless."""
-        if (key := (shape(formula), _rough_start(formula))) in self._tried:
+        if (key := _key(formula)) in self._tried:
             return
         self._tried.add(key)
         self._work += 4 + constant_count(formula) ** 1.5
@@ -204,13 +227,23 @@ def _signature(fit: Fit) -> float:
     return round(math.log(fit.error), 4)
 
 
+def _parts(formula: Sum, best: Sum) -> Iterator[Term]:
+    """What the pool grows by while a formula's neighbours are sought: its own parts, and the best formula's."""
+    for each in (*calls(formula), *calls(best)):
+        whole, inside = product(1, [Factor(each)]), product(1, [Factor(Call(BRACKETS, each.argument))])
+        without_units = inside.times(1, *_plain_part(each.argument[0]).power(-1).factors)
+        yield from (whole, whole.power(-1), inside, inside.power(2), without_units)
+    for term in terms(formula):
+        yield from (_plain_part(term), _plain_part(term).power(-1))
+
+
 def _plain_part(term: Term) -> Term:
-    """Its powers of columns, with round exponents."""
+    """Its powers of columns, with whole or half exponents."""
     own = [factor for factor in term.factors if isinstance(factor.base, int)]
-    return product(1, [Factor(base, round(power) if free else power) for base, power, free in own])
+    return product(1, [Factor(base, round(power) if free or power % 0.5 else power) for base, power, free in own])
 
 
-def _rough_start(formula: Sum) -> tuple[int, ...]:
+def _key(formula: Sum) -> tuple[str, tuple[int, ...]]:
     """One shape can fit in several ways, depending on where the constants inside its functions start."""
     inner = [term.coefficient for each in calls(formula) for term in each.argument]
-    return tuple([round(2 * math.asinh(value)) if math.isfinite(value) else 0 for value in inner])
+    return shape(formula), tuple([round(2 * math.asinh(value)) if math.isfinite(value) else 0 for value in inner])

@@ -12,6 +12,7 @@ from exprgen.regression.search.formulas import ONE, Factor, Term, call, complexi
 _MONOMIALS, _HIGHEST_DEGREE = 4000, 9
 _WAVES = ("sin", "cos", "tan")  # at one frequency they would be of no use
 _MULTIPLIED = 150
+_WORTH_A_FIT = 0.4
 _LARGEST_VALUE = 1e60
 
 
@@ -67,7 +68,7 @@ def first_pool(rows: Rows, functions: Sequence[str]) -> Pool:
     terms += [Term(1.0, (Factor(base, half),)) for base, half in product(columns, (0.5, -0.5, 1.5))]
     singles = [Term(1.0, (Factor(base),)) for base in columns]
     terms += [Term(1.0, (call(name, single),)) for name, single in product(functions, singles) if name not in _WAVES]
-    if "log" in functions:  # with these, the logarithm of x**y is a sum of terms
+    if "log" in functions:  # they stand for the operator ** between two columns, in the target's logarithm
         terms += [single.times(1, call("log", other)) for single, other in islice(product(singles, singles), 100)]
     known = {factor: rows.values((Term(1.0, (factor,)),)) for factor in {f for term in terms for f in term.factors}}
     values = np.ones((len(terms), rows.count))
@@ -118,7 +119,8 @@ def sparse_sums(
         return {tuple(sorted({*chosen, place})): left for place, left in best}
 
     errors: dict[tuple[int, ...], float] = {(): np.inf}
-    for _ in range(most_terms):
+    for size in range(1, most_terms + 1):
+        before = min(errors.values())
         beam, errors = sorted(errors, key=errors.__getitem__)[:width], {}
         for chosen in beam:
             errors |= extended(chosen, width)
@@ -130,6 +132,8 @@ def sparse_sums(
             for place in tried:
                 errors = extended(tuple(other for other in tried if other != place), 1) | errors
             best = min(errors, key=errors.__getitem__)
+        if size > 2 and errors[best] > _WORTH_A_FIT * before:  # the last term of a true sum gains far more
+            continue
         matrix = pool.values[list(best)] * weights
         sizes = np.linalg.norm(matrix, axis=1) + 1e-300
         coefficients = np.linalg.lstsq(matrix.T / sizes, weighted)[0] / sizes

@@ -26,6 +26,11 @@ def power_laws(rows: Rows) -> Iterator[Term]:
     yield product(1, [Factor(n, value if free[n] else round(value), free[n]) for n, value in enumerate(exponents)])
 
 
+def line(rows: Rows) -> Sum:
+    """Straight in every column."""
+    return (ONE, *(Term(1.0, (Factor(base),)) for base in range(len(rows.columns))))
+
+
 def sums(rows: Rows, pool: Pool, scale: Term, most_terms: int, width: int) -> Iterator[Sum]:
     """`scale` times a sparse sum, a power of one, or its exponential."""
     ratios = rows.target / rows.values((scale,))
@@ -37,12 +42,9 @@ def sums(rows: Rows, pool: Pool, scale: Term, most_terms: int, width: int) -> It
         yield total(scale.times(sign * term.coefficient, *term.factors) for term in terms)
 
     # A ratio of sums is linear too, with the target on both sides: y = P + y*Q.
-    (target := Term(1.0, (Factor(len(rows.columns)),))), (few := len(pool.terms[1:_IN_DIVISOR]))
-    both = Pool(
-        [*pool.terms, *(term.times(1, *target.factors) for term in pool.terms[1:_IN_DIVISOR])],
-        np.vstack([pool.values, pool.values[1 : 1 + few] * ratios]),
-        len(rows.columns),
-    )
+    target, few = Term(1.0, (Factor(len(rows.columns)),)), slice(1, _IN_DIVISOR)
+    with_target = [term.times(1, *target.factors) for term in pool.terms[few]]
+    both = Pool([*pool.terms, *with_target], np.vstack([pool.values, pool.values[few] * ratios]), len(rows.columns))
     for terms in sparse_sums(both, ratios, weights, min(most_terms, 5), width):
         divisor = [term.times(-1, *target.power(-1).factors) for term in terms if target.factors[0] in term.factors]
         if dividend := divisor and [term for term in terms if target.factors[0] not in term.factors]:

@@ -3,7 +3,19 @@
 import math
 from collections.abc import Collection, Iterator
 
-from exprgen.regression.search.formulas import BRACKETS, Call, Factor, Sum, Term, call, product, replaced, terms, total
+from exprgen.regression.search.formulas import (
+    BRACKETS,
+    Call,
+    Factor,
+    Sum,
+    Term,
+    call,
+    calls,
+    product,
+    replaced,
+    terms,
+    total,
+)
 
 _WAVES = ("sin", "cos")  # each is the other, a quarter turn on
 
@@ -22,6 +34,20 @@ def smaller(formula: Sum, functions: Collection[str]) -> Iterator[Sum]:
                     yield replaced(formula, term, rest.times(limit.coefficient, *limit.factors))
                 if factor.base.name:
                     yield replaced(formula, term, rest.times(1, factor._replace(base=Call("", factor.base.argument))))
+
+
+def stripped(formula: Sum) -> Iterator[Sum]:
+    """In each, one of its terms has only whole powers of columns and plain sums left, or has gone."""
+    for term in formula:
+        kept = [
+            Factor(base, round(power)) if isinstance(base, int) else Factor(base)
+            for base, power, _ in term.factors
+            if isinstance(base, int) or (not base.name and power == 1 and not any(calls(base.argument)))
+        ]
+        if len(kept) < len(term.factors):
+            yield replaced(formula, term, product(term.coefficient, kept))
+            if len(formula) > 1:
+                yield replaced(formula, term)
 
 
 def rearranged(formula: Sum) -> Iterator[Sum]:

@@ -133,6 +133,8 @@ class Writer:
                 return [Node("variable", self._names[base])]
             case Call("exp", [Term(scale, [*rest, Factor(Call("log", inner), 1)])]) if "**" in self._operators:
                 return _applied("**", self._sum(inner), self._term(Term(scale, tuple(rest))))
+            case Call("exp", [Term(scale, factors)]) if "exp" not in self._operators:
+                return _applied("**", [np.exp(scale)], self._term(Term(1.0, factors)))
         return _applied(base.name, self._sum(base.argument)) if base.name else self._sum(base.argument)
 
 
