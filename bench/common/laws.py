@@ -64,7 +64,8 @@ def dso_laws(path: Path) -> Iterator[Law]:
         for name in names:
             ((kind, (low, high, last)),) = spec.get("all", spec.get(name)).items()
             ranges.append((low, high))
-            rows = last if kind == "U" else rows * (last if last > high - low else (high - low) / last + 1)
+            # A grid's last number is its step, or in some rows of the file its number of points.
+            rows = last if kind == "U" else rows * (last if last > 2 else (high - low) / last + 1)
         try:
             yield Law(row["name"], _parsed(row["expression"], names), ranges, min(round(rows), 1000))
         except ExpressionError:
