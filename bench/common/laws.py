@@ -44,7 +44,8 @@ class Law(NamedTuple):
         """As in SRBench, the noise is normal, added, and that share of the target's root mean square."""
         columns, target = self.data(self.rows, seed)
         draws = np.random.default_rng([zlib.crc32(self.name.encode()), seed, 1]).normal(size=len(target))
-        return np.column_stack(list(columns.values())), target + noise * np.sqrt(np.mean(target**2)) * draws
+        spread = noise and noise * np.sqrt(np.mean(target**2))  # the squares of some DSO laws overflow
+        return np.column_stack(list(columns.values())), target + spread * draws
 
 
 def feynman_laws(path: Path) -> Iterator[Law]:
