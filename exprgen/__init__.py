@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from exprgen.errors import ExprgenError as ExprgenError
     from exprgen.errors import ShortfallWarning as ShortfallWarning
     from exprgen.expressions.expr import Expr as Expr
+    from exprgen.expressions.own_operator import Operator as Operator
     from exprgen.expressions.parsing import parse as parse
     from exprgen.generator import Generator as Generator
     from exprgen.generator import load as load
@@ -39,6 +40,7 @@ _HOMES = {
     "GrammarLogitsProcessor": "integrations.processor",
     "LlamaCppProcessor": "integrations.llama_cpp",
     "Matcher": "integrations.matcher",
+    "Operator": "expressions.own_operator",
     "Output": "integrations.outputs",
     "Regressor": "regression.estimator",
     "Sample": "tasks.samples",

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from exprgen.errors import ExpressionError
+from exprgen.expressions.meanings import array_function, definition
 from exprgen.expressions.nodes import OPERATOR_NODES, Node, fold
-from exprgen.expressions.operators import ATOM, OPERATORS, POWER, SIGN, SUM
+from exprgen.expressions.operators import ATOM, POWER, SIGN, SUM
 
 if TYPE_CHECKING:
     import numpy as np
@@ -30,7 +31,11 @@ class Expr:
     @property
     def operators(self) -> frozenset[str]:
         """As a task would list them."""
-        return frozenset([OPERATORS[node.name].listed_as for node in self.nodes if node.arity])
+        return frozenset([definition(node.name).listed_as for node in self.nodes if node.arity])
+
+    @property
+    def numbers(self) -> frozenset[float]:
+        return frozenset([node.value for node in self.nodes if node.kind == "number"])
 
     @property
     def constant_count(self) -> int:
@@ -48,6 +53,17 @@ class Expr:
     def key(self) -> str:
         """Equal for expressions that differ only in the order and grouping of a sum's or a product's operands."""
         return _write_chain(self.fold(lambda node: ("", [node.name]), _join_chains))
+
+    def renamed(self, names: Mapping[str, str]) -> Expr:
+        """A copy with other names for some of the variables, or for the constant."""
+        return Expr(
+            tuple(
+                [
+                    Node(node.kind, names.get(node.name, node.name)) if node.kind in ("variable", "constant") else node
+                    for node in self.nodes
+                ]
+            )
+        )
 
     def with_constants(self, constants: Sequence[float]) -> Expr:
         """A copy with numbers in place of the constants, from left to right."""
@@ -77,8 +93,10 @@ class Expr:
 
         try:
             with np.errstate(all="ignore"):
-                result = self.fold(leaf, lambda name, *operands: getattr(np, OPERATORS[name].numpy)(*operands))
+                result = self.fold(leaf, lambda name, *operands: array_function(name)(*operands))
             shape = np.broadcast_shapes(result.shape, *(np.shape(values[name]) for name in values))
+        except ExpressionError:
+            raise
         except (TypeError, ValueError) as error:
             raise ExpressionError(f"values must be numeric arrays of one shape: {error}") from None
         return np.array(np.broadcast_to(result, shape))
@@ -111,10 +129,10 @@ class Expr:
 
 def _write_infix(name: str, left: tuple[str, int], right: tuple[str, int] | None = None) -> tuple[str, int]:
     """Operands and result are pairs of a text and the precedence of its outermost operator."""
-    precedence = OPERATORS[name].precedence
+    precedence = definition(name).precedence
     text, binding = left
     if precedence == ATOM:
-        return f"{name}({text})", ATOM
+        return f"{name}({text})" if right is None else f"{name}({text}, {right[0]})", ATOM
     if binding < precedence or (binding == precedence and precedence in (SIGN, POWER)):
         text = f"({text})"
     if right is None:

@@ -11,11 +11,11 @@ _PACKAGE = Path(str(files("exprgen")))
 GRAMMARS = _PACKAGE / "grammars" if (_PACKAGE / "grammars").is_dir() else _PACKAGE.parent / "grammars"
 
 
-def open_grammar(name: str, notation: str = "infix", **options: Any) -> Lark:
-    """`notation` picks the expression that an envelope imports."""
+def open_grammar(name: str, notation: str = "infix", more_rules: str = "", **options: Any) -> Lark:
+    """`notation` names the file with the expression that an envelope imports."""
     path = GRAMMARS / f"{name}.lark"
     text = path.read_text(encoding="utf-8").replace("%import .infix.expression", f"%import .{notation}.expression")
-    return Lark(text, parser="lalr", source_path=str(path), **options)
+    return Lark(text + more_rules, parser="lalr", source_path=str(path), **options)
 
 
 def unqualified(name: object) -> str:

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
+from exprgen.expressions.meanings import definition
 from exprgen.expressions.operators import OPERATORS
 
 
 class Node(NamedTuple):
-    kind: Literal["operator", "variable", "constant", "number"]
+    kind: Literal["operator", "variable", "constant", "number", "hole"]  # only a template has holes
     name: str
     arity: int = 0
 
@@ -20,6 +21,10 @@ class Node(NamedTuple):
 
 OPERATOR_NODES = {name: Node("operator", name, operator.arity) for name, operator in OPERATORS.items()}
 CONSTANT = Node("constant", "C")
+
+
+def operator_node(name: str) -> Node:
+    return Node("operator", name, definition(name).arity)
 
 
 def constant_name(variables: Collection[str]) -> str:

@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
-from functools import cache, lru_cache, partial
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache, partial
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from exprgen.errors import ExpressionError
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.lark_files import open_grammar, unqualified
-from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node, constant_name
+from exprgen.expressions.meanings import definition, own_among
+from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node, constant_name, operator_node
 from exprgen.expressions.notations import check_notation
 from exprgen.expressions.operators import BY_GRAMMAR_ALIAS, BY_SPELLING, FUNCTIONS
+from exprgen.expressions.own_operator import Operator
 
 MAX_FORMULA_LENGTH = 20_000
 
@@ -23,9 +25,31 @@ _Nodes = tuple[Node, ...]
 _PI = Node("number", "pi")
 
 
-def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = None) -> Expr:
-    """Read a formula as people write it. `C` is the constant and `pi` the number, unless `vars` names them."""
+def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = None, ops: Iterable[str] = ()) -> Expr:
+    """Read a formula as people write it. `C` is the constant and `pi` the number, unless `vars` names them.
+
+    It may use every built-in operator, and each `Operator` among `ops`.
+    """
     check_notation(notation)
+    return _parse_written(_parser(f"written_{notation}", own_among(ops)), text, vars)
+
+
+def parse_with_holes(text: str, vars: Collection[str], ops: Iterable[str]) -> Expr:
+    """Infix, where `?` or `?(x, y)` may stand for an operand. A hole's name is its text."""
+    return _parse_written(_parser("written_template", own_among(ops)), text, vars)
+
+
+def parse_canonical(text: str, notation: str) -> Expr:
+    """Read only the spelling that generation uses."""
+    return Expr(_read(_parser(notation), text))
+
+
+def parse_for_task(text: str, notation: str, vars: Collection[str], ops: Iterable[str], half_is_number: bool) -> Expr:
+    """As `parse`. But where 0.5 is among a task's numbers, the prefix `** a 0.5` is a power and no `sqrt`."""
+    return _parse_written(_parser(f"written_{notation}", own_among(ops), half_is_number), text, vars)
+
+
+def _parse_written(parser: Lark, text: str, vars: Collection[str] | None) -> Expr:
     if not isinstance(text, str):
         raise ExpressionError(f"a formula must be text, not {type(text).__name__}")
     declared = (vars,) if isinstance(vars, str) else tuple(() if vars is None else vars)
@@ -34,13 +58,7 @@ def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = 
     meanings |= {Node("variable", name): _PI for name in ("pi", "π") if name not in declared}
     if constant != "C":
         meanings[CONSTANT] = Node("variable", "C")
-    nodes = _read(_parser(f"written_{notation}"), text.strip())
-    return Expr(tuple([meanings.get(node, node) for node in nodes]))
-
-
-def parse_canonical(text: str, notation: str) -> Expr:
-    """Read only the spelling that generation uses."""
-    return Expr(_read(_parser(notation), text))
+    return Expr(tuple([meanings.get(node, node) for node in _read(parser, text.strip())]))
 
 
 def _read(parser: Lark, text: str) -> _Nodes:
@@ -81,20 +99,29 @@ def _parse(parser: Lark, text: str) -> _Nodes:
         raise ExpressionError(f"unexpected {found!r} at column {(error.pos_in_stream or 0) + 1} of {shown}") from None
 
 
-@cache
-def _parser(grammar: str) -> Lark:
-    return open_grammar(grammar, transformer=_Builder())
+@lru_cache(maxsize=64)
+def _parser(grammar: str, own: tuple[Operator, ...] = (), half_is_number: bool = False) -> Lark:
+    # Prefix has no brackets to tell a function from a variable, so its grammar needs the names. They are plain words.
+    rules = [
+        f"%extend expression: OWN_{index}{' _SPACE expression' * name.arity} -> call\nOWN_{index}.2: /{name}\\b/\n"
+        for index, name in enumerate(own if grammar == "written_prefix" else ())
+    ]
+    return open_grammar(grammar, more_rules="".join(rules), transformer=_Builder(own, half_is_number))
 
 
 class _Builder:
     """Lark looks up one callback for each alias, and calls it as it reduces."""
 
+    def __init__(self, own: tuple[Operator, ...], half_is_number: bool) -> None:
+        self._callbacks = _CALLBACKS | {"call": partial(_call, {str(name): name for name in own})}
+        for alias, operator in BY_GRAMMAR_ALIAS.items():
+            self._callbacks[alias] = partial(_operate, (OPERATOR_NODES[operator.name],))
+        if half_is_number:
+            self._callbacks["root"] = lambda operands: (OPERATOR_NODES["**"], *operands[0], Node("number", "0.5"))
+
     def __getattr__(self, alias: str) -> Callable[[list], _Nodes]:
-        name = unqualified(alias)
-        if name in BY_GRAMMAR_ALIAS:
-            return partial(_operate, (OPERATOR_NODES[BY_GRAMMAR_ALIAS[name].name],))
-        if name in _CALLBACKS:
-            return _CALLBACKS[name]
+        if (name := unqualified(alias)) in self._callbacks:
+            return self._callbacks[name]
         raise AttributeError(alias)
 
 
@@ -102,14 +129,14 @@ def _operate(head: _Nodes, operands: list[_Nodes]) -> _Nodes:
     return sum(operands, head)
 
 
-def _call(children: list) -> _Nodes:
+def _call(own: dict[str, Operator], children: list) -> _Nodes:
     name, *operands = children
-    operator = BY_SPELLING.get(name.lower())
+    operator = definition(own[name]) if name in own else BY_SPELLING.get(name.lower())
     if operator is None:
         raise ExpressionError(f"unknown function {name[:40]!r} at column {name.start_pos + 1}")
     if operator.arity != len(operands):
         raise ExpressionError(f"{name} takes {operator.arity} argument(s), not {len(operands)}")
-    return _operate((OPERATOR_NODES[operator.name],), operands)
+    return _operate((operator_node(operator.name),), operands)
 
 
 def _variable(children: list[Token]) -> _Nodes:
@@ -130,6 +157,6 @@ _CALLBACKS: dict[str, Callable[[list], _Nodes]] = {
     "start": lambda children: children[0],
     "variable": _variable,
     "constant": lambda _: (CONSTANT,),
-    "call": _call,
+    "hole": lambda children: (Node("hole", children[0].value),),
     "number": _number,
 }

@@ -2,14 +2,16 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import sympy
 
 from exprgen.errors import ExpressionError
+from exprgen.expressions.meanings import array_function, definition
 from exprgen.expressions.nodes import Node, fold
 from exprgen.expressions.operators import ATOM, OPERATORS, PRODUCT, SUM
+from exprgen.expressions.own_operator import Operator
 
 MAX_SYMPY_DEPTH = 60  # SymPy recurses several frames deep for each level
 _MAX_EXACT_EXPONENT = 1000
@@ -40,20 +42,25 @@ def to_sympy(nodes: Sequence[Node]) -> sympy.Expr:
 
 def _nest(name: str, *operands: tuple[int, int]) -> tuple[int, int]:
     """SymPy keeps a long sum or product flat, so a chain counts as one level."""
-    precedence = OPERATORS[name].precedence
+    precedence = definition(name).precedence
     return max(depth + (inner != precedence or inner not in (SUM, PRODUCT)) for depth, inner in operands), precedence
 
 
 def _apply(name: str, *operands: _Term) -> _Term:
     terms, values = [term for term, _ in operands], [value for _, value in operands]
-    definition = OPERATORS[name]
-    value = None if None in values else float(getattr(np, definition.numpy)(*values))
+    value = None if None in values else float(array_function(name)(*values))
     # SymPy would work out 9**9**9 or (2*x)**9999999999 digit by digit, for ever.
     if value is not None and math.isinf(value):
         return sympy.Float(value), value
     if name == "**" and terms[1].is_number and not abs(complex(terms[1])) <= _MAX_EXACT_EXPONENT:
         terms[1] = terms[1].evalf()
-    term = getattr(sympy if definition.precedence == ATOM else operator, definition.sympy)(*terms)
+    term = _sympy_function(name)(*terms)
     if (value is None or math.isnan(value)) and term.is_number and term.is_real:  # x/x has become 1
         value = float(term)
     return term, value
+
+
+def _sympy_function(name: str) -> Callable[..., sympy.Expr]:
+    if isinstance(name, Operator):
+        return name.sympy or sympy.Function(str(name))
+    return getattr(sympy if OPERATORS[name].precedence == ATOM else operator, OPERATORS[name].sympy)

@@ -19,7 +19,7 @@ FORMULA_COLUMNS = ("formula", "expression", "expr", "equation", "eq")
 _HEADINGS = {name + ending for name in FORMULA_COLUMNS for ending in ("", "s")}
 # An end marker with text on both sides stays, and is a fault: without it, two formulas would run into one.
 _MARKERS = re.compile(r'<\|startofex\|>|<\|(?:endoftext|endofex)\|>(?=\s*(?:$|"|<\|end))', re.MULTILINE)
-_TEXT_FIELD = re.compile(r"(vars|oper|cons|expr):", re.IGNORECASE)
+_TEXT_FIELD = re.compile(r"(vars|oper|nums|cons|expr):", re.IGNORECASE)
 _OPERATOR = re.compile(r"[-+*/^(−×·]")
 _PROSE = re.compile(r".*:.*|\w{3,}(?:[-/]\w+)+", re.DOTALL)  # "oper: +", Nguyen-1, Europe/Berlin
 _task = lru_cache(maxsize=2**17)(Task)  # records repeat their tasks
@@ -33,10 +33,14 @@ class Entry(NamedTuple):
 
 
 def read_formulas(
-    source: str, column: str | None = None, notation: str = "infix", vars: Collection[str] = ()
+    source: str,
+    column: str | None = None,
+    notation: str = "infix",
+    vars: Collection[str] = (),
+    own: tuple[str, ...] = (),
 ) -> Iterator[Entry]:
     if column or is_hub_id(source) or Path(source).suffix.lower() in (*DELIMITED, *JSON_LINES, *WORKBOOKS, ".parquet"):
-        rows = _formula_cells(source, column, notation, vars)
+        rows = _formula_cells(source, column, notation, vars, own)
     else:
         rows = _lines(source, vars)
     for place, value, fault, _ in rows:
@@ -44,7 +48,7 @@ def read_formulas(
             yield Entry(place, None, None, fault)
             continue
         try:
-            yield Entry(place, *_read(value, notation, vars))
+            yield Entry(place, *_read(value, notation, vars, own))
         except ExprgenError as error:
             yield Entry(place, None, None, str(error))
 
@@ -81,9 +85,11 @@ def _heading_fault(text: str) -> str:
     return f"{text!r} could be a heading or a variable; remove the line, or write ({text})"
 
 
-def _formula_cells(source: str, column: str | None, notation: str, vars: Collection[str]) -> Iterator[TableRow]:
+def _formula_cells(
+    source: str, column: str | None, notation: str, vars: Collection[str], own: tuple[str, ...]
+) -> Iterator[TableRow]:
     """Of each row of a table, the formula or record that it holds."""
-    is_formula = partial(_looks_like_formula, notation=notation)
+    is_formula = partial(_looks_like_formula, notation=notation, own=own)
     sought = Sought(
         [column] if column else FORMULA_COLUMNS,
         is_formula,
@@ -109,10 +115,10 @@ def _formula_cells(source: str, column: str | None, notation: str, vars: Collect
         yield TableRow(place, value, fault)
 
 
-def _looks_like_formula(text: str, notation: str) -> bool:
+def _looks_like_formula(text: str, notation: str, own: tuple[str, ...]) -> bool:
     """A lone word or a date parses too, but tells nothing."""
     try:
-        expr = parse(text, notation)
+        expr = parse(text, notation, ops=own)
     except ExprgenError:
         return False
     return expr.size > 1 and bool(expr.variables)
@@ -151,7 +157,7 @@ def _second_header_fault(where: str, cells: dict[str, str], chosen: str) -> str 
     return None
 
 
-def _read(value: Any, notation: str, vars: Collection[str]) -> tuple[Expr, Task | None]:
+def _read(value: Any, notation: str, vars: Collection[str], own: tuple[str, ...]) -> tuple[Expr, Task | None]:
     if isinstance(value, str):
         value = _without_markers(value)
         if value.startswith("{"):
@@ -159,7 +165,7 @@ def _read(value: Any, notation: str, vars: Collection[str]) -> tuple[Expr, Task 
         elif _TEXT_FIELD.match(value):
             value = _text_record(value)
     if not isinstance(value, dict):
-        return parse("" if value is None else value, notation, vars=vars), None
+        return parse("" if value is None else value, notation, vars=vars, ops=own), None
     if missing := [name for name in ("vars", "ops", "expr") if name not in value]:
         raise DataError(f"the record has no {missing[0]}")
     if not all(
@@ -167,8 +173,12 @@ def _read(value: Any, notation: str, vars: Collection[str]) -> tuple[Expr, Task 
         for names in (value["vars"], value["ops"])
     ):
         raise DataError("the record's vars and ops must be lists of names")
-    task = _task(tuple(value["vars"]), tuple(value["ops"]), bool(value.get("cons", True)))
-    return parse(value["expr"], notation, vars=task.vars), task
+    numbers = value.get("nums") or []
+    if not isinstance(numbers, list) or not all(isinstance(number, str | int | float) for number in numbers):
+        raise DataError("the record's nums must be a list of numbers")
+    ops = tuple([own[own.index(name)] if name in own else name for name in value["ops"]] if own else value["ops"])
+    task = _task(tuple(value["vars"]), ops, bool(value.get("cons", True)), numbers=tuple(numbers))
+    return task.parse(value["expr"], notation), task
 
 
 def _text_record(text: str) -> dict[str, Any]:
@@ -176,7 +186,7 @@ def _text_record(text: str) -> dict[str, Any]:
     for line in filter(str.strip, text.splitlines()):
         name, _, value = (part.strip() for part in line.partition(":"))
         name = name.lower().replace("oper", "ops")
-        if name in record or name not in ("vars", "ops", "cons", "expr"):
+        if name in record or name not in ("vars", "ops", "nums", "cons", "expr"):
             raise DataError(f"unexpected line in the record: {line[:40]!r}")
-        record[name] = value.replace(",", " ").split() if name in ("vars", "ops") else value
+        record[name] = value.replace(",", " ").split() if name in ("vars", "ops", "nums") else value
     return record | {"cons": record.get("cons", "C").lower() not in ("none", "")}

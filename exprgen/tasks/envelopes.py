@@ -31,11 +31,13 @@ class Format:
         return self._delimiters[1] or None
 
     def prompt(self, task: Task) -> str:
+        ops, numbers = task.all_ops, task.all_numbers
         if self.envelope == "json":
-            header = {"vars": task.model_vars, "ops": task.ops, "cons": "C" if task.constant else None}
-            return json.dumps(header)[:-1] + ', "expr":'
-        constant = "C" if task.constant else "none"
-        return f"vars: {', '.join(task.model_vars)}\noper: {', '.join(task.ops)}\ncons: {constant}\nexpr:"
+            header = {"vars": task.model_vars, "ops": ops, **({"nums": numbers} if numbers else {})}
+            return json.dumps({**header, "cons": "C" if task.constant else None})[:-1] + ', "expr":'
+        lists = {"vars": task.model_vars, "oper": ops, **({"nums": numbers} if numbers else {})}
+        lines = [f"{name}: {', '.join(symbols)}\n" for name, symbols in lists.items()]
+        return f"{''.join(lines)}cons: {'C' if task.constant else 'none'}\nexpr:"
 
     def spell(self, expr: Expr) -> str:
         return expr.infix() if self.notation == "infix" else expr.prefix()
@@ -64,4 +66,4 @@ class Format:
 
 @cache
 def record_parser(format: Format, start: str = "start") -> Lark:
-    return open_grammar(format.envelope, format.notation, start=start)
+    return open_grammar(format.envelope, f"extended_{format.notation}", start=start)

@@ -13,25 +13,27 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from exprgen.expressions.operators import FUNCTIONS, OPERATORS
+from exprgen.expressions.meanings import own_among
+from exprgen.expressions.operators import FUNCTIONS, LISTABLE
+from exprgen.expressions.own_operator import Operator
 
 Bans = tuple[tuple[str, tuple[str, ...]], ...]  # an operator, and those that may not stand inside it
 
 
 def terminal_of(symbol: str) -> str:
-    """The terminal of one variable or function, in the grammar of a task with limits."""
+    """The terminal of one variable, number or function, in the grammar of a task with limits."""
+    if isinstance(symbol, Operator) or symbol[0].isdigit():  # Lark's names have no case, points or signs
+        return f"SPELT_{symbol.encode().hex().upper()}"
     return symbol.upper()
 
 
 BINARY_TERMINALS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "OVER": "/", "POWER": "**"}
-OPERATOR_TERMINALS = BINARY_TERMINALS | {"SIGN": "neg"} | {terminal_of(name): name for name in FUNCTIONS}
+FILLERS = ("BEGIN", "SPACE")
+ENDS = ("END", "$END")
+MAX_REMEMBERED = 200_000
 
 _UNLIMITED = 10**9
-_MAX_REMEMBERED = 200_000
-_FILLERS = ("BEGIN", "SPACE")
-_ENDS = ("END", "$END")
-_LISTED = sorted({operator.listed_as for operator in OPERATORS.values()})
-_BIT = {name: 1 << _LISTED.index(operator.listed_as) for name, operator in OPERATORS.items()}
+_MARKS = ("OPEN", "CLOSE", "COMMA", "MINUS_ONE", "HALF")
 
 # The most bytes that a short ending spends on one leaf besides its name. A leaf needs at most one operator to join it
 # and one pair of brackets, and no infix operator is longer than " + " ("**" has no spaces). Prefix needs less:
@@ -44,10 +46,12 @@ class TaskLimits(NamedTuple):
 
     variables: tuple[str, ...]
     ops: tuple[str, ...]
+    numbers: tuple[str, ...]
     max_nodes: int | None
     max_constants: int | None
     require_vars: bool
     forbid_inside: Bans
+    half_is_number: bool = False  # then `** a 0.5` is a power like any other
 
 
 class Doubt(IntEnum):
@@ -63,7 +67,7 @@ class OpenOperator(NamedTuple):
     holds: int  # the operators in it so far
     bans: int  # the operators that may not come inside it
     precedence: int = 0  # infix only
-    lacking: int = 0  # prefix only: the operands still to come, the one being written included
+    lacking: int = 0  # the operands to come: in prefix with the one being written, in infix after a comma
     doubt: Doubt | None = None  # prefix only
 
 
@@ -87,14 +91,17 @@ class Limits(ABC):
     def __init__(self, limits: TaskLimits) -> None:
         self._limits = limits
         self._variables = [terminal_of(name) for name in limits.variables]
-        self._leaves = {"CONSTANT": 0} | {name: 1 << index for index, name in enumerate(self._variables)}
-        self._longest = max(map(len, self._variables))
-        self._unlisted = sum(1 << index for index, name in enumerate(_LISTED) if name not in limits.ops)
-        self._banned_inside = dict.fromkeys(OPERATORS, 0)
-        for key, inner in limits.forbid_inside:
-            for name in OPERATORS:
-                if OPERATORS[name].listed_as == key:
-                    self._banned_inside[name] |= sum(_BIT[banned] for banned in inner)
+        self.leaves = dict.fromkeys(["CONSTANT", *map(terminal_of, limits.numbers)], 0)
+        self.leaves |= {name: 1 << index for index, name in enumerate(self._variables)}
+        self.short_leaves = ["CONSTANT", *map(terminal_of, sorted(limits.numbers, key=len)[:1])]
+        self.bytes_a_leaf = max(map(len, self._variables)) + _BYTES_ROUND_A_LEAF
+        own = own_among(limits.ops)
+        self._operators = BINARY_TERMINALS | {"SIGN": "neg"} | {terminal_of(name): name for name in (*FUNCTIONS, *own)}
+        self._bit = {name: 1 << index for index, name in enumerate((*LISTABLE, *own))}
+        self._unlisted = sum(bit for name, bit in self._bit.items() if name not in limits.ops)
+        self._banned_inside = dict.fromkeys(self._bit, 0)
+        self._banned_inside |= {key: sum(self._bit[name] for name in inner) for key, inner in limits.forbid_inside}
+        self._bit["neg"], self._banned_inside["neg"] = self._bit["-"], self._banned_inside["-"]
         # An operand's contents matter only to an operator that can come after it.
         self._watched = 0
         for name in self._late_operators:
@@ -104,13 +111,13 @@ class Limits(ABC):
         free = [
             [terminal for terminal in tier if BINARY_TERMINALS[terminal] in untouched] for tier in self._joiner_tiers
         ]
-        self._free_joiners = next(filter(None, free), [])
+        self.free_joiners = next(filter(None, free), [])
         constants = _UNLIMITED if limits.max_constants is None else limits.max_constants
         missing = (1 << len(limits.variables)) - 1 if limits.require_vars else 0
         self.start = Shape((), None, limits.max_nodes or _UNLIMITED, constants, missing)
-        self.step = lru_cache(_MAX_REMEMBERED)(self._step)
-        self.step_in_ending = lru_cache(_MAX_REMEMBERED)(self._step_in_ending)
-        self.has_ending = lru_cache(_MAX_REMEMBERED)(self._search_for_ending)
+        self.step = lru_cache(MAX_REMEMBERED)(self._step)
+        self.step_in_ending = lru_cache(MAX_REMEMBERED)(self._step_in_ending)
+        self.has_ending = lru_cache(MAX_REMEMBERED)(self._search_for_ending)
 
     def __reduce__(self) -> tuple:
         return type(self), (self._limits,)
@@ -120,44 +127,48 @@ class Limits(ABC):
 
         The brackets that are open already are part of the grammar's shortest ending, so they add nothing.
         """
-        _, most_due = self._leaves_due(shape)
-        return (most_due + shape.missing.bit_count()) * (self._longest + _BYTES_ROUND_A_LEAF)
+        _, most_due = self.leaves_due(shape)
+        return (most_due + shape.missing.bit_count()) * self.bytes_a_leaf
+
+    def knows(self, terminal: str) -> bool:
+        """False for a number that the task does not list."""
+        return terminal in self.leaves or terminal in self._operators or terminal in _MARKS
 
     def _step(self, shape: Shape, terminal: str) -> Shape | None:
         return self._checked(shape, terminal, in_ending=False)
 
     def _step_in_ending(self, shape: Shape, terminal: str) -> Shape | None:
-        if terminal not in (*_FILLERS, *_ENDS) and terminal not in self._ending_terminals(shape):
+        if terminal not in (*FILLERS, *ENDS) and terminal not in self.ending_terminals(shape):
             return None
         after = self._checked(shape, terminal, in_ending=True)
-        return after and self._clipped(after)
+        return after and self.clipped(after)
 
     def _checked(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
         """The shape after a terminal, if the limits can still be met from there."""
-        if terminal in _FILLERS or terminal in _ENDS:
-            return None if terminal in _ENDS and shape.missing else shape
-        after = self._read(shape, terminal, in_ending)
-        return after if after and self.has_ending(self._clipped(after)) else None
+        if terminal in FILLERS or terminal in ENDS:
+            return None if terminal in ENDS and shape.missing else shape
+        after = self.read(shape, terminal, in_ending)
+        return after if after and self.has_ending(self.clipped(after)) else None
 
     def _search_for_ending(self, shape: Shape) -> bool:
         pending, seen = [shape], {shape}
         while pending:
             shape = pending.pop()
-            least, most = self._leaves_due(shape)
+            least, most = self.leaves_due(shape)
             # A missing variable that no open operator has room for takes two nodes: itself and its joiner.
             if shape.nodes < least + 2 * max(0, shape.missing.bit_count() - most):
                 continue
             if not shape.missing and not most:
                 return True
-            for terminal in reversed(list(self._ending_terminals(shape))):
-                if (after := self._read(shape, terminal, in_ending=True)) and after not in seen:
+            for terminal in reversed(list(self.ending_terminals(shape))):
+                if (after := self.read(shape, terminal, in_ending=True)) and after not in seen:
                     seen.add(after)
                     pending.append(after)
         return False
 
-    def _clipped(self, shape: Shape) -> Shape:
+    def clipped(self, shape: Shape, spare: int = 0) -> Shape:
         """Allowances beyond what any short ending uses make no difference, so such shapes can share their answers."""
-        _, due = self._leaves_due(shape)
+        due = self.leaves_due(shape)[1] + spare
         nodes = min(shape.nodes, due + 2 * shape.missing.bit_count())
         return Shape(shape.nesting, shape.operand, nodes, min(shape.constants, due), shape.missing)
 
@@ -166,34 +177,35 @@ class Limits(ABC):
         lowest_bit = shape.missing & -shape.missing
         yield self._variables[max(0, lowest_bit.bit_length() - 1)]
         if not shape.missing:
-            yield "CONSTANT"
+            yield from self.short_leaves
 
     def _with_leaf(self, shape: Shape, terminal: str, nesting: Nesting, operand: int | None) -> Shape | None:
         constants = shape.constants - (terminal == "CONSTANT")
         if constants < 0:
             return None
-        return Shape(nesting, operand, shape.nodes - 1, constants, shape.missing & ~self._leaves[terminal])
+        return Shape(nesting, operand, shape.nodes - 1, constants, shape.missing & ~self.leaves[terminal])
 
     def _open(
         self, nesting: Nesting, name: str, earlier: int, *, precedence: int = 0, lacking: int = 0
     ) -> Nesting | None:
         """`nesting` with the operator on top, unless it is banned here or bans something in its `earlier` operand."""
         bans, own_bans = self._bans(nesting), self._banned_inside[name]
-        if _BIT[name] & bans or earlier & own_bans:
+        if self._bit[name] & (bans | self._unlisted) or earlier & own_bans:
             return None
-        return (*nesting, OpenOperator((earlier | _BIT[name]) & self._watched, bans | own_bans, precedence, lacking))
+        holds = (earlier | self._bit[name]) & self._watched
+        return (*nesting, OpenOperator(holds, bans | own_bans, precedence, lacking))
 
     def _bans(self, nesting: Nesting) -> int:
-        return nesting[-1].bans if nesting else self._unlisted
+        return nesting[-1].bans if nesting else 0
 
     @abstractmethod
-    def _read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
+    def read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
         """The shape after a terminal, or None if that breaks a limit at once."""
 
     @abstractmethod
-    def _leaves_due(self, shape: Shape) -> tuple[int, int]:
+    def leaves_due(self, shape: Shape) -> tuple[int, int]:
         """The least and the most leaves that the open operators still lack."""
 
     @abstractmethod
-    def _ending_terminals(self, shape: Shape) -> Iterator[str]:
+    def ending_terminals(self, shape: Shape) -> Iterator[str]:
         """The terminals that a short ending may go on with."""

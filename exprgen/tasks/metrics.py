@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from exprgen.errors import ExpressionError
 from exprgen.expressions.expr import Expr
+from exprgen.expressions.normal_form import identity
 from exprgen.expressions.operators import BY_SPELLING
-from exprgen.expressions.parsing import parse
 from exprgen.tasks.envelopes import Format
 from exprgen.tasks.task import Task
 
@@ -35,14 +35,16 @@ def judge(completion: str, ended_with_eos: bool, task: Task, format: Format) -> 
     text = format.expression(completion).strip()
     stopped = marker in completion if marker else ended_with_eos
     garbage = bool(_FOREIGN_CHARACTER.search(text)) or any(
-        word.lower() not in BY_SPELLING and not _MATH_WORD.fullmatch(word) for word in _WORD.findall(text)
+        word.lower() not in BY_SPELLING and word not in task.ops and not _MATH_WORD.fullmatch(word)
+        for word in _WORD.findall(text)
     )
+    as_the_model_sees_it = Task(task.model_vars, task.all_ops, task.constant, numbers=task.all_numbers)
     try:
-        expr = parse(text, format.notation)
+        expr = as_the_model_sees_it.parse(text, format.notation)
     except ExpressionError:
         return Verdict(text, None, stopped, False, False, garbage, False)
-    correct = not Task(task.model_vars, task.ops, task.constant).unlisted(expr)
-    return Verdict(text, expr.key(), stopped, True, correct, garbage, is_finite_at_ones(expr) and not garbage)
+    correct = not as_the_model_sees_it.unlisted(expr)
+    return Verdict(text, identity(expr), stopped, True, correct, garbage, is_finite_at_ones(expr) and not garbage)
 
 
 def is_finite_at_ones(expr: Expr) -> bool:

@@ -4,7 +4,8 @@ import json
 from dataclasses import dataclass
 
 from exprgen.expressions.lark_files import unqualified
-from exprgen.expressions.operators import BY_GRAMMAR_ALIAS, FUNCTIONS
+from exprgen.expressions.meanings import definition
+from exprgen.expressions.operators import ATOM, BY_GRAMMAR_ALIAS
 from exprgen.tasks.envelopes import Format, record_parser
 from exprgen.tasks.limits import terminal_of
 from exprgen.tasks.task import Task
@@ -24,10 +25,14 @@ class TaskGrammar:
 def narrow(task: Task, format: Format) -> TaskGrammar:
     """What the model may write after the task's prompt."""
     parser = record_parser(format, "completion")
-    choices = {"VARIABLE": list(task.model_vars), "FUNCTION": [name for name in task.ops if name in FUNCTIONS]}
-    listed = {alias: operator.listed_as in task.ops for alias, operator in BY_GRAMMAR_ALIAS.items()}
-    listed |= {"constant": task.constant, "call": bool(choices["FUNCTION"])}
-    # Limits must tell the variables and functions apart, so there each gets a terminal of its own.
+    ops, numbers = task.all_ops, list(task.all_numbers)
+    functions = [operator for operator in map(definition, ops) if operator.precedence == ATOM]
+    unary, binary = ([each.name for each in functions if each.arity == arity] for arity in (1, 2))
+    choices = {"VARIABLE": list(task.model_vars), "NUMBER": numbers, "FUNCTION": unary, "BINARY_FUNCTION": binary}
+    listed = {alias: operator.listed_as in ops for alias, operator in BY_GRAMMAR_ALIAS.items()}
+    listed |= {"constant": task.constant, "number": bool(numbers), "call": bool(unary), "binary_call": bool(binary)}
+    listed["root"] &= not task.limits.half_is_number
+    # Limits must tell the variables, numbers and functions apart, so there each gets a terminal of its own.
     apart = choices if task.has_limits else {}
 
     rules: dict[str, list[list[str]]] = {"start": []}

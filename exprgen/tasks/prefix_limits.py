@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from exprgen.expressions.operators import OPERATORS
-from exprgen.tasks.limits import BINARY_TERMINALS, OPERATOR_TERMINALS, Doubt, Limits, Nesting, OpenOperator, Shape
+from exprgen.expressions.meanings import definition
+from exprgen.tasks.limits import BINARY_TERMINALS, Doubt, Limits, Nesting, OpenOperator, Shape
 
 _DOUBTS = {"*": Doubt.PRODUCT_OR_NEGATION, "**": Doubt.POWER_OR_ROOT}
 _LITERALS = ("MINUS_ONE", "HALF")  # these only ever settle a doubt, and are no nodes of their own
@@ -13,23 +13,24 @@ class PrefixLimits(Limits):
     _late_operators = frozenset({"**", "sqrt"})
     _joiner_tiers = (("PLUS",), ("OVER",), ("MINUS",), ("TIMES",), ("POWER",))
 
-    def _read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
+    def read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
         nesting = self._settle_doubt(shape.nesting, terminal)
         if nesting is None or shape.operand is not None:
             return None
         if terminal == "MINUS_ONE":
             return shape._replace(nesting=nesting)
-        if terminal == "HALF" or terminal in self._leaves:
+        if terminal == "HALF" or terminal in self.leaves:
             nesting = _after_operand(nesting)
             operand = None if nesting else 0
             if terminal == "HALF":
                 return shape._replace(nesting=nesting, operand=operand)
             return self._with_leaf(shape, terminal, nesting, operand)
-        name = OPERATOR_TERMINALS[terminal]
-        if name in _DOUBTS and not in_ending:  # a short ending uses them only to join two operands
+        name = self._operators[terminal]
+        # A short ending uses them only to join two operands.
+        if name in _DOUBTS and not in_ending and not (name == "**" and self._limits.half_is_number):
             nesting = (*nesting, OpenOperator(0, self._bans(nesting), lacking=2, doubt=_DOUBTS[name]))
         else:
-            nesting = self._open(nesting, name, 0, lacking=OPERATORS[name].arity)
+            nesting = self._open(nesting, name, 0, lacking=definition(name).arity)
         return None if nesting is None else shape._replace(nesting=nesting, nodes=shape.nodes - 1)
 
     def _settle_doubt(self, nesting: Nesting, terminal: str) -> Nesting | None:
@@ -43,19 +44,19 @@ class PrefixLimits(Limits):
             return None if terminal in _LITERALS else nesting
         return self._open(nesting[:-1], name, nesting[-1].holds, lacking=lacking)
 
-    def _leaves_due(self, shape: Shape) -> tuple[int, int]:
+    def leaves_due(self, shape: Shape) -> tuple[int, int]:
         nesting = shape.nesting
         most = (shape.operand is None) + sum([each.lacking - 1 for each in nesting])
         # An operator in doubt may get a literal in place of a leaf, unless its second operand has begun.
         literals = sum([each.doubt is not None and (each.lacking == 2 or each is nesting[-1]) for each in nesting])
         return most - literals, most
 
-    def _ending_terminals(self, shape: Shape) -> Iterator[str]:
+    def ending_terminals(self, shape: Shape) -> Iterator[str]:
         if shape.operand is None:
-            missing, (least, most) = shape.missing.bit_count(), self._leaves_due(shape)
-            yield from () if self._free_joiners and missing > most else self._ending_leaves(shape)
+            missing, (least, most) = shape.missing.bit_count(), self.leaves_due(shape)
+            yield from () if self.free_joiners and missing > most else self._ending_leaves(shape)
             yield from _LITERALS
-            yield from (self._free_joiners or BINARY_TERMINALS) if missing > least else ()
+            yield from (self.free_joiners or BINARY_TERMINALS) if missing > least else ()
 
 
 def _after_operand(nesting: Nesting) -> Nesting:

@@ -26,6 +26,8 @@ class Sample:
 
     @cached_property
     def expr(self) -> Expr:
+        if self.task.all_numbers or self.task.own_operators:
+            return self.task.parse(self.text, self.notation)
         return self.task.to_user_expr(parse_canonical(self.model_text, self.notation))
 
     def __eq__(self, other: object) -> bool:

@@ -1,40 +1,48 @@
 """What an expression may be made of."""
 
+import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 from exprgen.errors import TaskError, require_count
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.nodes import Node, constant_name
-from exprgen.expressions.operators import BINARY, BY_SPELLING, LISTABLE, OPERATORS
+from exprgen.expressions.literals import checked_numbers, spelling_of
+from exprgen.expressions.meanings import definition, own_among
+from exprgen.expressions.nodes import constant_name
+from exprgen.expressions.operators import BINARY
+from exprgen.expressions.own_operator import Operator
+from exprgen.expressions.parsing import parse_for_task
+from exprgen.expressions.template import Template, read_template
 from exprgen.tasks.limits import Bans, TaskLimits
 from exprgen.tasks.prefix_limits import PrefixLimits
+from exprgen.tasks.symbols import checked_bans, checked_operators, checked_variables
+from exprgen.tasks.template_limits import TemplateLimits
 
-MAX_VARIABLES = 100
 MODEL_VARIABLE = re.compile(r"x_[1-9][0-9]*")
 
-
-_LISTED_AS = {spelling: operator.listed_as for spelling, operator in BY_SPELLING.items() if operator.name != "neg"}
+_MODEL_NAME = re.compile(rf"\b(?:{MODEL_VARIABLE.pattern}|C)\b")
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Task:
-    """Variables, operators and optional limits on shape.
+    """Variables, operators, numbers and optional limits on shape.
 
-    `max_nodes` counts variables, constants, operators and functions. `forbid_inside={"sin": ["cos"]}` bans cos at any
-    depth within the argument of sin.
+    `max_nodes` counts variables, constants, numbers, operators and functions. `forbid_inside={"sin": ["cos"]}` bans cos
+    at any depth within the argument of sin. `template="?(x)*sin(?)"` fixes all but the holes.
     """
 
     vars: tuple[str, ...]
     ops: tuple[str, ...]
     constant: bool
+    numbers: tuple[float, ...]
     max_nodes: int | None
     max_constants: int | None
     require_vars: bool
     forbid_inside: Bans
+    template: str | None
+    simplified: bool
 
     def __init__(
         self,
@@ -42,10 +50,13 @@ class Task:
         ops: Iterable[str],
         constant: bool = True,
         *,
+        numbers: Iterable[float | str] = (),
         max_nodes: int | None = None,
         max_constants: int | None = None,
         require_vars: bool = False,
         forbid_inside: Mapping[str, Iterable[str]] | Bans | None = None,
+        template: str | None = None,
+        simplified: bool = False,
     ) -> None:
         if max_nodes is not None:
             require_count("max_nodes", max_nodes, 1, TaskError)
@@ -53,12 +64,28 @@ class Task:
             require_count("max_constants", max_constants, 0, TaskError)
         if isinstance(constant, str) and constant != "C":
             raise TaskError(f"constant must be True or False, not {constant!r}")
-        bans = _bans(forbid_inside or {})
-        values = (_variables(vars), _operators(ops), bool(constant), max_nodes, max_constants, bool(require_vars))
-        for name, value in zip(self.__slots__, (*values, bans), strict=True):
+        if not isinstance(template, str | None):
+            raise TaskError(f"template must be text, such as '?(x)*sin(?)', not {template!r:.60}")
+        operators = checked_operators(ops)
+        values = {
+            "vars": checked_variables(vars),
+            "ops": operators,
+            "constant": bool(constant),
+            "numbers": checked_numbers(numbers),
+            "max_nodes": max_nodes,
+            "max_constants": max_constants,
+            "require_vars": bool(require_vars),
+            "forbid_inside": checked_bans(forbid_inside, own_among(operators)) if forbid_inside else (),
+            "template": template,
+            "simplified": bool(simplified),
+        }
+        for name, value in values.items():
             object.__setattr__(self, name, value)
-        if self.require_vars:
-            _check_feasible(self)
+        _check_names_differ(self)
+        if parsed := self.model_template:
+            _check_template(self, parsed)
+        elif self.require_vars:
+            _check_required_variables(self)
 
     @property
     def model_vars(self) -> tuple[str, ...]:
@@ -68,41 +95,86 @@ class Task:
         return tuple(f"x_{index + 1}" for index in range(len(self.vars)))
 
     @property
+    def model_names(self) -> dict[str, str]:
+        """For each variable and the constant, the name that the model sees."""
+        return {**dict(zip(self.vars, self.model_vars, strict=True)), constant_name(self.vars): "C"}
+
+    @property
+    def own_operators(self) -> tuple[Operator, ...]:
+        return own_among(self.ops)
+
+    @property
+    def user_template(self) -> Template | None:
+        return None if self.template is None else read_template(self.template, self.vars, self.own_operators)
+
+    @property
+    def model_template(self) -> Template | None:
+        return (template := self.user_template) and template.renamed(self.model_names)
+
+    @property
+    def all_ops(self) -> tuple[str, ...]:
+        """With those that only the template has."""
+        template = self.user_template
+        return tuple(sorted(template.frame.operators.union(self.ops))) if template else self.ops
+
+    @property
+    def all_numbers(self) -> tuple[str, ...]:
+        """With those that only the template has, and as they are spelt."""
+        template = self.user_template
+        return tuple(map(spelling_of, sorted(template.frame.numbers.union(self.numbers)) if template else self.numbers))
+
+    @property
     def has_limits(self) -> bool:
         return (
             self.max_nodes is not None
             or self.max_constants is not None
             or self.require_vars
             or bool(self.forbid_inside)
+            or self.template is not None
         )
 
     @property
     def limits(self) -> TaskLimits:
-        max_constants = self.max_constants if self.constant else 0
         return TaskLimits(
-            self.model_vars, self.ops, self.max_nodes, max_constants, self.require_vars, self.forbid_inside
+            self.model_vars,
+            self.ops,
+            tuple(map(spelling_of, self.numbers)),
+            self.max_nodes,
+            self.max_constants if self.constant else 0,
+            self.require_vars,
+            self.forbid_inside,
+            half_is_number="0.5" in self.all_numbers,
         )
+
+    def parse(self, text: str, notation: str) -> Expr:
+        """A formula in the user's names."""
+        return parse_for_task(text, notation, self.vars, self.ops, "0.5" in self.all_numbers)
 
     def to_user_text(self, text: str) -> str:
         """The model's text under the user's names."""
         names = self._user_names()
-        return re.sub(rf"{MODEL_VARIABLE.pattern}|C", lambda match: names[match[0]], text) if names else text
+        return _MODEL_NAME.sub(lambda match: names[match[0]], text) if names else text
 
     def to_user_expr(self, expr: Expr) -> Expr:
         names = self._user_names()
-        if not names:
-            return expr
-        return Expr(tuple([node if node.arity else Node(node.kind, names[node.name]) for node in expr.nodes]))
+        return expr.renamed(names) if names else expr
 
     def unlisted(self, expr: Expr) -> list[str]:
         """The symbols of `expr` that this task does not offer."""
-        symbols = [name for name in expr.variables if name not in self.vars] + sorted(expr.operators - set(self.ops))
-        allowed = ("operator", "variable", "constant") if self.constant else ("operator", "variable")
-        return symbols + list(dict.fromkeys(node.name for node in expr.nodes if node.kind not in allowed))
+        symbols = [name for name in expr.variables if name not in self.vars] + sorted(
+            expr.operators - set(self.all_ops)
+        )
+        leaves = [
+            node.name
+            for node in expr.nodes
+            if (node.kind == "constant" and not self.constant)
+            or (node.kind == "number" and spelling_of(node.value) not in self.all_numbers)
+        ]
+        return symbols + list(dict.fromkeys(leaves))
 
     def has_room_for(self, expr: Expr) -> bool:
         """Whether `expr` keeps to `max_nodes`, the limit on constants and `forbid_inside`."""
-        most_constants = self.limits.max_constants
+        most_constants = self.max_constants if self.constant else 0
         if expr.size > (self.max_nodes or expr.size) or (
             most_constants is not None and expr.constant_count > most_constants
         ):
@@ -111,7 +183,7 @@ class Task:
 
         def operators_within(name: str, *operands: frozenset[str] | None) -> frozenset[str] | None:
             """None once a ban is broken."""
-            inner, listed = [each for each in operands if each is not None], OPERATORS[name].listed_as
+            inner, listed = [each for each in operands if each is not None], definition(name).listed_as
             if len(inner) < len(operands) or not all(each.isdisjoint(bans.get(listed, ())) for each in inner):
                 return None
             return frozenset([listed]).union(*inner)
@@ -120,62 +192,49 @@ class Task:
 
     def __repr__(self) -> str:
         shown: dict[str, Any] = {"vars": list(self.vars), "ops": list(self.ops)}
-        for field, default in zip(fields(self)[2:], (True, None, None, False, ()), strict=True):
-            if (value := getattr(self, field.name)) != default:
-                shown[field.name] = {key: list(inner) for key, inner in value} if isinstance(value, tuple) else value
+        for field in fields(self)[2:]:
+            if (value := getattr(self, field.name)) != (default := getattr(_PLAIN, field.name)):
+                shown[field.name] = list(value) if default == () else value
+        if self.forbid_inside:
+            shown["forbid_inside"] = {key: list(inner) for key, inner in self.forbid_inside}
         return f"Task({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def _user_names(self) -> dict[str, str]:
-        model_vars = self.model_vars
-        if model_vars == self.vars:
+        if self.model_vars == self.vars:
             return {}
-        return {**dict(zip(model_vars, self.vars, strict=True)), "C": constant_name(self.vars)}
+        return {seen: name for name, seen in self.model_names.items()}
 
 
-def _as_tuple(what: str, names: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        raise TaskError(f"{what} must be a list of names, not {names!r}")
-    return tuple(sorted(names) if isinstance(names, set | frozenset) else names)
+def _check_names_differ(task: Task) -> None:
+    for name in task.own_operators:
+        if name in task.vars:
+            raise TaskError(f"{name} names both a variable and an operator")
+    if "pi" in task.vars and "pi" in task.all_numbers:
+        raise TaskError(f"pi names both a variable and the number {math.pi:.4f}")
 
 
-def _variables(names: Iterable[str]) -> tuple[str, ...]:
-    variables = _as_tuple("vars", names)
-    if not variables:
-        raise TaskError("a task needs at least one variable")
-    if len(variables) > MAX_VARIABLES:
-        raise TaskError(f"a task takes at most {MAX_VARIABLES} variables, not {len(variables)}")
-    for name in variables:
-        if not isinstance(name, str) or not name.isidentifier():
-            raise TaskError(f"variable name {name!r} is not an identifier")
-    if len(set(variables)) < len(variables):
-        raise TaskError(f"variable {Counter(variables).most_common(1)[0][0]!r} is listed twice")
-    return variables
+def _check_template(task: Task, template: Template) -> None:
+    frame = template.frame
+    if (most := task.limits.max_constants) is not None and frame.constant_count > most:
+        raise TaskError(f"the template has {frame.constant_count} constants, but the task allows {most}")
+    if task.max_nodes is not None and frame.size > task.max_nodes:
+        raise TaskError(f"the template needs {frame.size} nodes, but max_nodes is {task.max_nodes}")
+    if not task.has_room_for(frame):
+        raise TaskError("the template itself breaks forbid_inside")
+    placed = {*frame.variables, *(name for hole in template.holes for name in hole)}
+    if task.require_vars and (left := [name for name in task.vars if task.model_names[name] not in placed]):
+        raise TaskError(f"require_vars asks for {left[0]}, but the template has no place for it")
+    if not TemplateLimits(task.limits, template, "prefix").can_be_met:
+        raise TaskError("require_vars cannot be met within the template, the operators and the other limits")
 
 
-def _bans(given: Mapping[str, Iterable[str]] | Bans) -> Bans:
-    """From a mapping, or from the pairs that a task holds, which `dataclasses.replace` passes back."""
-    pairs = tuple(given.items()) if isinstance(given, Mapping) else given
-    if not isinstance(pairs, tuple) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
-        raise TaskError(f"forbid_inside must map operators to lists, as {{'sin': ['cos']}}, not {given!r}")
-    banned: dict[str, tuple[str, ...]] = {}
-    for spelling, inner in pairs:
-        (outer,) = _operators([spelling])  # two spellings, such as ^ and **, may name one operator
-        banned[outer] = _operators(banned.get(outer, ()) + _operators(inner))
-    return tuple(sorted(banned.items()))
-
-
-def _operators(names: Iterable[str]) -> tuple[str, ...]:
-    try:
-        return tuple(sorted({_LISTED_AS[str(name).strip().lower()] for name in _as_tuple("operators", names)}))
-    except KeyError as error:
-        raise TaskError(f"unknown operator {error.args[0]!r}; choose from {' '.join(LISTABLE)}") from None
-
-
-def _check_feasible(task: Task) -> None:
+def _check_required_variables(task: Task) -> None:
     """Only require_vars can clash: without it a lone variable meets every limit."""
     count = len(task.vars)
     if count > 1 and BINARY.isdisjoint(task.ops):
-        raise TaskError(f"require_vars needs a binary operator to join {count} variables, and ops has none")
+        raise TaskError(
+            f"require_vars needs a binary operator to join {count} variables, and ops has none of + - * / **"
+        )
     if task.max_nodes is not None and task.max_nodes < 2 * count - 1:
         raise TaskError(
             f"require_vars with {count} variables needs {2 * count - 1} nodes, but max_nodes is {task.max_nodes}"
@@ -183,3 +242,6 @@ def _check_feasible(task: Task) -> None:
     limits = PrefixLimits(task.limits)
     if not limits.has_ending(limits.start):
         raise TaskError(f"forbid_inside leaves no way to join the {count} variables that require_vars asks for")
+
+
+_PLAIN = Task(["x"], [])  # it holds every default

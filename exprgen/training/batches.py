@@ -45,7 +45,8 @@ class Collator:
         """Prompt and completion apart, so that the prompt's tokens are exactly those that sampling starts from."""
         format = self.format
         prompt, completion = format.prompt(row.task), format.completion(format.spell(row.expr))
-        format.check_record(prompt + completion)
+        if not row.task.own_operators:  # only the task's own grammar knows them
+            format.check_record(prompt + completion)
         eos = [] if self.settings.drop_eos_label else [self.tokenizer.eos_token_id]
         return self.tokenizer.encode(prompt), self.tokenizer.encode(completion, add_special_tokens=False) + eos
 

@@ -4,17 +4,19 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 
 from tqdm import tqdm
 
 from exprgen.errors import DataError, ExprgenError
-from exprgen.expressions.expr import Expr
-from exprgen.expressions.nodes import CONSTANT, Node
+from exprgen.expressions.literals import checked_numbers
+from exprgen.expressions.own_operator import imported_operators
 from exprgen.files.formulas import Entry, read_formulas
-from exprgen.tasks.corpus import Row, corpus, is_held_out, widened_task
-from exprgen.tasks.task import MODEL_VARIABLE, Task
+from exprgen.tasks.corpora import CORPORA
+from exprgen.tasks.corpus import CORPUS_OPERATORS, Row, is_held_out, skeleton, widened_task
+from exprgen.tasks.task import MODEL_VARIABLE
 from exprgen.training.settings import TrainSettings
 
 DEFAULT_CORPUS_ROWS = 4000
@@ -34,6 +36,7 @@ def training_rows(
         return row
 
     if settings.data is None:
+        corpus = CORPORA[settings.corpus]
         train = islice(corpus(settings.seed), settings.rows or DEFAULT_CORPUS_ROWS)
         return list(map(fitting, train)), list(
             map(fitting, islice(corpus(settings.seed, held_out=True), settings.eval_rows))
@@ -43,12 +46,15 @@ def training_rows(
 
 def _user_rows(source: str, settings: TrainSettings, fitting: Callable[[Row], Row]) -> Iterator[Row]:
     rng = random.Random(settings.seed)
-    declared = (settings.vars or "").replace(",", " ").split()
-    entries = read_formulas(source, settings.column, settings.data_notation or "infix", declared)
+    declared, numbers, paths = (
+        (names or "").replace(",", " ").split() for names in (settings.vars, settings.numbers, settings.operators)
+    )
+    kept_numbers, own = checked_numbers(numbers), imported_operators(paths)
+    entries = read_formulas(source, settings.column, settings.data_notation or "infix", declared, own)
     skipped = 0
     for entry in tqdm(entries, "reading", disable=None, delay=1, unit="row", leave=False):
         try:
-            yield fitting(_to_row(entry, rng))
+            yield fitting(_to_row(entry, rng, own, kept_numbers))
         except ExprgenError as error:
             if not settings.skip_bad_rows:
                 raise DataError(
@@ -60,15 +66,15 @@ def _user_rows(source: str, settings: TrainSettings, fitting: Callable[[Row], Ro
         print(f"skipped {skipped:,} rows in all", file=sys.stderr)
 
 
-def _to_row(entry: Entry, rng: random.Random) -> Row:
+def _to_row(entry: Entry, rng: random.Random, own: tuple[str, ...], kept_numbers: tuple[float, ...]) -> Row:
     if entry.expr is None:
         raise DataError(entry.fault)
     if entry.task is not None:
         task = entry.task
         if unlisted := [name for name in entry.expr.variables if name not in task.vars]:
             raise DataError(f"the record uses {unlisted[0]}, but does not list it")
-        expr = _skeleton(entry.expr, dict(zip(task.vars, task.model_vars, strict=True)))
-        task = task if task.vars == task.model_vars else Task(task.model_vars, task.ops, task.constant)
+        expr = skeleton(entry.expr, task.model_names, task.numbers)
+        task = task if task.vars == task.model_vars else replace(task, vars=task.model_vars)
         if unlisted := task.unlisted(expr):
             raise DataError(f"the record uses {unlisted[0]}, but does not list it")
         return Row(task, expr)
@@ -76,26 +82,8 @@ def _to_row(entry: Entry, rng: random.Random) -> Row:
     keep = all(MODEL_VARIABLE.fullmatch(name) and len(name) <= len("x_99") for name in names)
     count = int(names[-1][2:]) if keep and names else len(names)
     offered = _first_variables(max(1, count, min(10, count + rng.choice(_EXTRA_VARIABLES))))
-    expr = _skeleton(entry.expr, dict(zip(names, names if keep else offered, strict=False)))
-    return Row(widened_task(expr, offered, rng), expr)
-
-
-def _skeleton(expr: Expr, renamed: dict[str, str]) -> Expr:
-    """Variables renamed, and C in place of each part that holds no variable."""
-    backwards: list[Node] = []
-    for node in reversed(expr.nodes):
-        if node.kind == "variable":
-            node = _variable(renamed[node.name])
-        elif not node.arity or backwards[-node.arity :] == [CONSTANT] * node.arity:
-            del backwards[len(backwards) - node.arity :]
-            node = CONSTANT
-        backwards.append(node)
-    return Expr(tuple(backwards[::-1]))
-
-
-@cache
-def _variable(name: str) -> Node:
-    return Node("variable", name)
+    expr = skeleton(entry.expr, dict(zip(names, names if keep else offered, strict=False)), kept_numbers)
+    return Row(widened_task(expr, offered, rng, CORPUS_OPERATORS + own, kept_numbers), expr)
 
 
 @cache

@@ -138,6 +138,7 @@ def _digests(train_rows: list[Row], eval_rows: list[Row]) -> dict[str, int]:
     for row in train_rows:
         expressions = zlib.crc32(row.expr.prefix().encode(), expressions)
         tasks = zlib.crc32(f"{row.task.vars}{row.task.ops}{row.task.constant}".encode(), tasks)
+        tasks = zlib.crc32(" ".join(row.task.all_numbers).encode(), tasks)
     for row in eval_rows:
         held_out = zlib.crc32(f"{row.task}{row.expr.prefix()}".encode(), held_out)
     return {"data_digest": expressions, "task_digest": tasks, "eval_digest": held_out}

@@ -8,6 +8,9 @@ from typing import Any
 from exprgen.errors import SettingError, require_count
 from exprgen.expressions.notations import ENVELOPES, NOTATIONS
 
+CORPUS_NAMES = ("random", "laws")
+OWN_OPERATORS_HELP = "your own operators or functions, with commas: such as scipy.special:erf"
+
 
 def _option(default: Any, help: str, **argument: Any) -> Any:
     return field(default=default, metadata={"help": help, **argument})
@@ -16,9 +19,12 @@ def _option(default: Any, help: str, **argument: Any) -> Any:
 @dataclass(frozen=True)
 class TrainSettings:
     data: str | None = _option(None, "a file or a Hub data set, in place of the built-in corpus")
+    corpus: str = _option("random", "the built-in corpus", choices=CORPUS_NAMES)
     column: str | None = _option(None, "the column that holds the formulas or records")
     data_notation: str | None = _option(None, "the data's notation, if not infix", choices=NOTATIONS)
     vars: str | None = _option(None, "names in the data that are variables although they look special: C, pi")
+    numbers: str | None = _option(None, "numbers in the data to keep, and not turn into C: such as 2,3,0.5,pi")
+    operators: str | None = _option(None, OWN_OPERATORS_HELP, metavar="MODULE:NAME")
     skip_bad_rows: bool = _option(False, "report rows that cannot be read and go on without them")
     rows: int | None = _option(None, "training rows (default: 4000 of the corpus, or all the data)", type=int)
     envelope: str = _option("json", "the record round the expression", choices=ENVELOPES)
@@ -72,8 +78,10 @@ class TrainSettings:
         for name, limit in (("lora_dropout", 1), ("weight_decay", 1), ("seed", 2**32)):
             if not 0 <= getattr(self, name) < limit:
                 raise SettingError(f"{flag(name)} must be at least 0 and below {limit}, not {getattr(self, name)}")
-        if self.data is None and (self.column or self.data_notation or self.vars):
-            raise SettingError("--column, --data-notation and --vars describe --data, which is missing")
+        if self.data is None and (self.column or self.data_notation or self.vars or self.numbers or self.operators):
+            raise SettingError("--column, --data-notation, --vars, --numbers and --operators need --data")
+        if self.data is not None and self.corpus != "random":
+            raise SettingError("give --data or --corpus, not both")
         if self.hub_public and not self.push_to_hub:
             raise SettingError("--hub-public describes --push-to-hub, which is missing")
 

@@ -1,0 +1,170 @@
+"""A template together with the other limits, as a `Condition`.
+
+After `x*` in the template `?*sin(?)`, the `*` may be the template's or part of the first hole. So the memory is a set
+of *readings*, each of which knows its place in the template. limits.py does the counting for each.
+
+A short ending writes the rest of the template. It gives each hole one leaf, or else all the missing variables that no
+later hole can take.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from exprgen.expressions.literals import spelling_of
+from exprgen.expressions.meanings import definition
+from exprgen.expressions.operators import ATOM, SUM
+from exprgen.expressions.template import Template
+from exprgen.tasks.infix_limits import InfixLimits
+from exprgen.tasks.limits import BINARY_TERMINALS, ENDS, FILLERS, MAX_REMEMBERED, Shape, TaskLimits, terminal_of
+from exprgen.tasks.prefix_limits import PrefixLimits
+from exprgen.tasks.template_pieces import Hole, pieces_of
+
+LIMITS_IN = {"infix": InfixLimits, "prefix": PrefixLimits}
+
+
+class Reading(NamedTuple):
+    shape: Shape
+    place: int  # of the piece that comes next, or of the hole that is being written
+    outside: int = 0  # how many entries of the shape's nesting were open when the hole began
+    brackets: int = 0  # open within the hole; infix only
+
+
+type Readings = frozenset[Reading]
+
+
+class TemplateLimits:
+    def __init__(self, limits: TaskLimits, template: Template, notation: str) -> None:
+        self._arguments, self._is_infix = (limits, template, notation), notation == "infix"
+        self._pieces, frame = pieces_of(template, notation), template.frame
+        # The fixed part may have operators and numbers that the holes may not.
+        self._holes = LIMITS_IN[notation](limits)
+        self._fixed = LIMITS_IN[notation](
+            limits._replace(
+                ops=tuple(sorted({*limits.ops, *frame.operators})), numbers=tuple(map(spelling_of, frame.numbers))
+            )
+        )
+        bits = self._holes.leaves
+        # For each piece, the variables that it can take as a hole.
+        self._takes = [
+            sum(bits[name] for name in each.variables) if isinstance(each, Hole) else 0 for each in self._pieces
+        ]
+        self._variables = {bit: name for name, bit in bits.items() if bit}
+        self._frame_bytes, self._frame_size = len(frame.prefix()) + len(frame.infix()), frame.size
+        fixed = sum(bits[terminal_of(name)] for name in frame.variables)
+        start = self._holes.start
+        self.start: Readings = frozenset([Reading(start._replace(missing=start.missing & ~fixed), 0)])
+        self.step = lru_cache(MAX_REMEMBERED)(self._step)
+        self.step_in_ending = lru_cache(MAX_REMEMBERED)(self._step_in_ending)
+        self._has_ending = lru_cache(MAX_REMEMBERED)(self._search_for_ending)
+
+    def __reduce__(self) -> tuple:
+        return type(self), self._arguments
+
+    @property
+    def can_be_met(self) -> bool:
+        return any(map(self._has_ending, self.start))
+
+    def surplus(self, readings: Readings) -> int:
+        """Generous: as if all the template were still to come."""
+        unfilled = self._holes.bytes_a_leaf * sum(isinstance(piece, Hole) for piece in self._pieces)
+        return 2 * self._frame_bytes + unfilled + min(self._holes.surplus(each.shape) for each in readings)
+
+    def _step(self, readings: Readings, terminal: str) -> Readings | None:
+        if terminal in FILLERS or terminal in ENDS:
+            return readings if terminal in FILLERS or any(map(self._is_whole, readings)) else None
+        after = [each for reading in readings for each in self._read(reading, terminal, in_ending=False)]
+        return frozenset(each for each in after if self._has_ending(self._clipped(each))) or None
+
+    def _step_in_ending(self, readings: Readings, terminal: str) -> Readings | None:
+        if terminal in FILLERS or terminal in ENDS:
+            return self._step(readings, terminal)
+        after = [
+            self._clipped(each)
+            for reading in readings
+            if terminal in self._ending_terminals(reading)
+            for each in self._read(reading, terminal, in_ending=True)
+        ]
+        return frozenset(filter(self._has_ending, after)) or None
+
+    def _is_whole(self, reading: Reading) -> bool:
+        return reading.place == len(self._pieces) and not reading.shape.missing
+
+    def _read(self, reading: Reading, terminal: str, in_ending: bool) -> Iterator[Reading]:
+        """Two readings follow where a hole could end here, or go on."""
+        shape, place, outside, brackets = reading
+        piece = self._pieces[place] if place < len(self._pieces) else None
+        if not isinstance(piece, Hole):
+            # The template has settled what its operators are, as a short ending has. Only a negation begins in doubt.
+            is_settled = self._pieces[place + 1 : place + 2] != ["MINUS_ONE"]
+            if terminal == piece and (after := self._fixed.read(shape, terminal, is_settled)):
+                yield self._next_piece(after, place)
+            return
+        if not self._suits(piece, terminal, brackets) or not (after := self._holes.read(shape, terminal, in_ending)):
+            return
+        if self._is_infix:
+            brackets += (terminal == "OPEN") - (terminal == "CLOSE")
+            if after.operand is not None and not brackets:
+                yield self._next_piece(after, place)
+            yield Reading(after, place, 0, brackets)
+        elif len(after.nesting) > outside:
+            yield Reading(after, place, outside)
+        else:
+            yield self._next_piece(after, place)
+
+    def _next_piece(self, shape: Shape, place: int) -> Reading:
+        return Reading(shape, place + 1, 0 if self._is_infix else len(shape.nesting))
+
+    def _suits(self, hole: Hole, terminal: str, brackets: int) -> bool:
+        if terminal.startswith("X_"):
+            return terminal in hole.variables
+        if not self._holes.knows(terminal):
+            return False
+        if not self._is_infix or brackets:
+            return True
+        if terminal in BINARY_TERMINALS:
+            return definition(BINARY_TERMINALS[terminal]).precedence >= hole.precedence
+        return terminal not in ("CLOSE", "COMMA") and not (terminal == "SIGN" and hole.precedence == ATOM)
+
+    def _search_for_ending(self, reading: Reading) -> bool:
+        pending, seen = [reading], {reading}
+        while pending:
+            reading = pending.pop()
+            shape, reachable = reading.shape, 0
+            for variables in self._takes[reading.place :]:
+                reachable |= variables
+            if shape.nodes < shape.missing.bit_count() or shape.missing & ~reachable:
+                continue
+            if self._is_whole(reading):
+                return True
+            for terminal in self._ending_terminals(reading):
+                fresh = set(self._read(reading, terminal, in_ending=True)) - seen
+                seen |= fresh
+                pending += fresh
+        return False
+
+    def _clipped(self, reading: Reading) -> Reading:
+        return reading._replace(shape=self._holes.clipped(reading.shape, spare=self._frame_size))
+
+    def _ending_terminals(self, reading: Reading) -> list[str]:
+        shape, place, outside, brackets = reading
+        if not isinstance(hole := self._pieces[place] if place < len(self._pieces) else None, Hole):
+            return [hole] if hole else []
+        # Variables are alike if the same later holes take them, so the first of each kind stands for all.
+        kinds: dict[tuple[bool, ...], int] = {}
+        for bit in self._variables:
+            if bit & shape.missing & self._takes[place]:
+                kind = tuple([bool(bit & later) for later in self._takes[place + 1 :] if later])
+                kinds[kind] = kinds.get(kind, 0) | bit
+        last_chance = sum(bits for kind, bits in kinds.items() if not any(kind))
+        options = [last_chance] if last_chance else list(kinds.values())
+        leaves = [self._variables[bits & -bits] for bits in options or [self._takes[place]]]
+        leaves += [] if options else self._holes.short_leaves
+        # Where bans leave no operator free to join variables, a later hole may be unable to take them after all.
+        wanted = last_chance if self._holes.free_joiners else sum(kinds.values())
+        own = self._holes.ending_terminals(shape._replace(nesting=shape.nesting[outside:], missing=wanted))
+        terminals = [each for terminal in own for each in (leaves if terminal.startswith("X_") else [terminal])]
+        if self._is_infix and wanted and not brackets and hole.precedence > SUM:  # a free joiner may need brackets here
+            if not any(self._suits(hole, joiner, 0) for joiner in self._holes.free_joiners):
+                terminals += BINARY_TERMINALS if shape.operand is not None else ["OPEN"] * (wanted.bit_count() > 1)
+        return terminals
