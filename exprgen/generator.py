@@ -1,5 +1,6 @@
 """A model, its format and the sampler, joined."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cached_property
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 from exprgen.engine.automaton import Automaton
 from exprgen.errors import BudgetError, TaskError, require_count
+from exprgen.expressions.expr import Expr
 from exprgen.integrations.fallback_sampler import FallbackSampler
 from exprgen.integrations.processor import GrammarLogitsProcessor
 from exprgen.models.checkpoints import Checkpoint
@@ -35,12 +37,15 @@ from exprgen.sampling.sharded_sampler import ShardedSampler
 from exprgen.sampling.tree_sampler import TreeSampler
 from exprgen.tasks.automata import MAX_CACHED_TASKS, task_automaton
 from exprgen.tasks.envelopes import Format
+from exprgen.tasks.given_formulas import completion_for
 from exprgen.tasks.narrowing import narrow
 from exprgen.tasks.quota import Quota, points_for
 from exprgen.tasks.samples import Sample
 from exprgen.tasks.task import Task
 
 DRAWS_PER_ROUND = 16_384
+# A call for many samples begins with a small round and lets them grow, so that a stream's first samples come soon.
+_MOST_IN_ONE_GO, _FIRST_ROUND, _ROUND_GROWTH = 256, 32, 8
 _SCORED_AT_ONCE = 32
 
 
@@ -122,6 +127,8 @@ class Generator:
         """For one task, or for a batch with a task for each prompt."""
         tasks = _listed(task)
         for each in tasks:
+            if each.simplified:
+                raise TaskError("simplified=True filters finished samples, so a logits processor cannot enforce it")
             self._check_context(each, 1 if max_new_tokens is None else max_new_tokens)
         return GrammarLogitsProcessor.following(list(map(self.automaton, tasks)), max_new_tokens)
 
@@ -152,7 +159,11 @@ class Generator:
         require_count("max_draws", 1 if max_draws is None else max_draws)
         for each in dict.fromkeys(tasks):
             self._check_context(each, max_new_tokens)
-            if each.require_vars or max_new_tokens < len(self.format.completion(min(each.model_vars, key=len))) + 1:
+            if (
+                each.require_vars
+                or each.template
+                or max_new_tokens < len(self.format.completion(min(each.model_vars, key=len))) + 1
+            ):
                 self.automaton(each).check_budget(max_new_tokens)
         quotas = [
             Quota(each, n, None if finite_on is None else points_for(each, finite_on), unique, max_draws)
@@ -161,14 +172,26 @@ class Generator:
         rng = np.random.default_rng(None if seed is None else [seed, process_state().process_index if sharded else 0])
         return self._fill(quotas, settings, rng, seed is not None, progress, sharded)
 
-    def log_prob(self, samples: Sample | Iterable[Sample]) -> torch.Tensor:
-        """Each sample's `logprob` again, from the transformers model, with gradients if it was loaded as trainable."""
-        samples = [samples] if isinstance(samples, Sample) else list(samples)
+    def log_prob(
+        self,
+        samples: Sample | Expr | str | Iterable[Sample | Expr | str],
+        task: Task | None = None,
+        *,
+        temperature: float = 1.0,
+        max_new_tokens: int = 128,
+    ) -> torch.Tensor:
+        """From the transformers model, with gradients if it was loaded as trainable.
+
+        A sample is scored as it was drawn. The other arguments are for a formula, which is scored in its usual tokens.
+        """
+        given = [samples] if isinstance(samples, str) or not isinstance(samples, Iterable) else list(samples)
+        for_formulas = Settings(temperature, max_new_tokens=max_new_tokens)
+        scored = [self._as_sample(each, task, for_formulas) for each in given]
         parts = [torch.zeros(0, device=self._model.device)]
         with_gradients = torch.is_grad_enabled() and hasattr(self._model, "peft_config")
         with self._keeper.lock, without_dropout(self._model), torch.set_grad_enabled(with_gradients):
             for (settings, _), run in groupby(
-                enumerate(samples), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
+                enumerate(scored), lambda pair: (pair[1].settings, pair[0] // _SCORED_AT_ONCE)
             ):
                 batch = [sample for _, sample in run]
                 requests = [self._request(sample.task) for sample in batch]
@@ -194,16 +217,16 @@ class Generator:
         progress: bool,
         sharded: bool,
     ) -> Iterator[Sample]:
-        together = min(max(1, DRAWS_PER_ROUND // quotas[0].n), MAX_CACHED_TASKS)
-        done = 0
-        with tqdm(
-            total=len(quotas) * quotas[0].n, disable=None if progress else True, delay=1, unit="expr", leave=False
-        ) as bar:
+        total, done = len(quotas) * quotas[0].n, 0
+        most = min(DRAWS_PER_ROUND, _FIRST_ROUND) if total > _MOST_IN_ONE_GO else DRAWS_PER_ROUND
+        with tqdm(total=total, disable=None if progress else True, delay=1, unit="expr", leave=False) as bar:
             while quotas:
+                together = min(max(1, most // quotas[0].n), MAX_CACHED_TASKS)
                 group, quotas = quotas[:together], quotas[together:]
                 sampler, packed_from = None, None
                 ready: list[list[Sample]] = [[] for _ in group]
-                while any(counts := [min(quota.wanted(), DRAWS_PER_ROUND) for quota in group]):
+                while any(counts := [min(quota.wanted(), most) for quota in group]):
+                    most = min(_ROUND_GROWTH * most, DRAWS_PER_ROUND)
                     with self._keeper.lock:
                         runner = self.runner()
                         # An earlier sampler's tree may be of the old weights.
@@ -246,6 +269,21 @@ class Generator:
     def _sample(self, task: Task, draw: Draw, settings: Settings) -> Sample:
         text = self.format.expression(self.vocabulary.text(draw.tokens))
         return Sample(task, draw.tokens, draw.logprob, settings, self.format.notation, text, draw.closed)
+
+    def _as_sample(self, given: Sample | Expr | str, task: Task | None, settings: Settings) -> Sample:
+        if isinstance(given, Sample):
+            if task not in (None, given.task):
+                raise TaskError("a sample is scored under its own task; to score it under another, pass sample.text")
+            return given
+        if not isinstance(task, Task):
+            raise TaskError("to score a formula of your own, pass task=exprgen.Task(...) too")
+        automaton, budget = self.automaton(task), settings.max_new_tokens
+        self._check_context(task, budget)
+        completion = completion_for(given, task, self.format, automaton)
+        tokens = [*self.tokenizer.encode(completion, add_special_tokens=False), self.vocabulary.eos[0]]
+        if len(tokens) > budget:
+            raise BudgetError(f"{str(given)!r:.60} takes {len(tokens)} tokens, but max_new_tokens is {budget}")
+        return self._sample(task, Draw(tokens, math.nan), settings)
 
     def _check_context(self, task: Task, max_new_tokens: int) -> None:
         require_count("max_new_tokens", max_new_tokens, 0, BudgetError)

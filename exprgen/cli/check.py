@@ -6,6 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from exprgen.cli.constraint_options import add_constraint, chosen_constraint
+from exprgen.cli.options import add_own_operators, own_operators
 from exprgen.cli.running import names
 from exprgen.errors import DataError, SettingError
 from exprgen.expressions.notations import NOTATIONS
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--notation", choices=NOTATIONS, default="infix")
     parser.add_argument("--vars", type=names, help="the variables that may be used")
     parser.add_argument("--ops", type=names, help="the operators that may be used")
+    add_own_operators(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -52,14 +54,18 @@ def _check_strings(constraint: Constraint, arguments: Namespace) -> int:
 
 
 def _check_expressions(source: str, arguments: Namespace) -> int:
+    from exprgen.expressions.normal_form import identity
     from exprgen.files.formulas import read_formulas
     from exprgen.tasks.metrics import is_finite_at_ones
     from exprgen.tasks.task import Task
 
-    listed = Task(arguments.vars or ["x_1"], arguments.ops or [])
+    own = own_operators(arguments)
+    listed = Task(arguments.vars or ["x_1"], [*(arguments.ops or []), *own])
     counts: Counter[str] = Counter()
     keys = set()
-    for place, expr, task, fault in read_formulas(source, arguments.column, arguments.notation, arguments.vars or ()):
+    for place, expr, task, fault in read_formulas(
+        source, arguments.column, arguments.notation, arguments.vars or (), own
+    ):
         counts["rows"] += 1
         if expr is not None:
             unlisted = task.unlisted(expr) if task else []
@@ -69,7 +75,7 @@ def _check_expressions(source: str, arguments: Namespace) -> int:
             counts.update(
                 {"parseable": 1, "correct symbols": int(not unlisted), "finite at ones": int(is_finite_at_ones(expr))}
             )
-            keys.add(expr.key())
+            keys.add(identity(expr))
         if fault:
             print(f"{source}, {place}: {fault}")
     if not (rows := counts.pop("rows", 0)):

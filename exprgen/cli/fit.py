@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from exprgen.cli.options import add_model, add_output, load_generator
+from exprgen.cli.options import add_model, add_output, add_steering, load_generator, steering
 from exprgen.cli.running import names, tell
 from exprgen.errors import DataError, SettingError, require_count
 from exprgen.expressions.operators import SEARCHED_BY_DEFAULT
@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ops", type=names, default=SEARCHED_BY_DEFAULT, help=f"default: {','.join(SEARCHED_BY_DEFAULT)}"
     )
+    add_steering(parser)
     parser.add_argument("--max-nodes", type=int)
     parser.add_argument(
         "--held-out", type=float, default=0.25, help="the share of rows kept for scoring (default: 0.25)"
@@ -46,8 +47,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from exprgen.files.numbers import read_numbers
-    from exprgen.regression.study import Study, proposals_from
+    from exprgen.regression.study import proposals_from
     from exprgen.regression.table import Table, weights_of
+    from exprgen.regression.template_study import study_of
     from exprgen.tasks.task import Task
 
     _check(arguments)
@@ -63,12 +65,12 @@ def run(arguments: Namespace) -> None:
     table = Table(columns, target, weights, arguments.held_out, arguments.seed)
     if table.target.min() == table.target.max():
         raise DataError(f"the target {arguments.target!r} is constant, so there is nothing to explain")
-    task = Task(table.variables, arguments.ops, max_nodes=arguments.max_nodes)
+    task = Task(table.variables, max_nodes=arguments.max_nodes, **steering(arguments))
     proposals = arguments.model and proposals_from(
         load_generator(arguments), task, arguments.seed, arguments.temperature
     )
 
-    study = Study(table, task, has_error_bars=bool(arguments.error_bars))
+    study = study_of(table, task, has_error_bars=bool(arguments.error_bars))
     seconds = _DEFAULT_SECONDS if arguments.time is None and arguments.n is None else arguments.time
     findings = study.run(seconds, arguments.n, proposals, progress=True)
     _print(findings, arguments.target)

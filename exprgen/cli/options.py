@@ -2,9 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from exprgen.cli.running import names
 from exprgen.expressions.notations import ENVELOPES, NOTATIONS
+from exprgen.expressions.own_operator import OWN_OPERATORS_HELP, imported_operators
 
 if TYPE_CHECKING:
     from exprgen.generator import Generator
@@ -27,6 +29,26 @@ def add_model(parser: ArgumentParser, default: str | None = "exp-a") -> None:
     parser.add_argument("--base-model", help="in place of the base that an adapter names")
     add_format(parser)
     add_device(parser)
+
+
+def add_own_operators(parser: ArgumentParser) -> None:
+    parser.add_argument("--operators", type=names, default=[], metavar="MODULE:NAME", help=OWN_OPERATORS_HELP)
+
+
+def own_operators(arguments: Namespace) -> tuple[str, ...]:
+    return imported_operators(arguments.operators)
+
+
+def add_steering(parser: ArgumentParser) -> None:
+    add_own_operators(parser)
+    parser.add_argument("--numbers", type=names, default=[], help="numbers that may appear, such as 2,3,0.5,pi")
+    parser.add_argument("--template", help="the fixed part, with holes: such as '?(x)*sin(?(t))'")
+
+
+def steering(arguments: Namespace) -> dict[str, Any]:
+    """As `Task` takes it."""
+    ops = [*arguments.ops, *own_operators(arguments)]
+    return {"ops": ops, "numbers": arguments.numbers, "template": arguments.template}
 
 
 def add_sampling(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from exprgen.cli.options import add_model, add_output, add_sampling, load_generator
+from exprgen.cli.options import add_model, add_output, add_sampling, add_steering, load_generator, steering
 from exprgen.cli.running import names
 from exprgen.errors import TaskError, require_count
 from exprgen.files.output import check_output
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--ops", type=names, required=True, help="operators, such as '+,*,sin'")
     parser.add_argument("-n", type=int, default=1, help="how many expressions (default: 1)")
     parser.add_argument("--no-constant", action="store_true", help="allow no C")
+    add_steering(parser)
     parser.add_argument("--max-nodes", type=int, help="variables, constants, operators and functions together")
     parser.add_argument("--max-constants", type=int)
     parser.add_argument("--require-vars", action="store_true", help="use every variable")
@@ -30,8 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--finite-on", metavar="FILE", help="keep only what is finite on this table, a column a variable"
     )
+    parser.add_argument("--simplified", action="store_true", help="keep out x - x, sin(C) and redundant constants")
     parser.add_argument("--unique", action="store_true", help="no expression twice")
-    parser.add_argument("--max-draws", type=int, help="when --unique and --finite-on give up")
+    parser.add_argument("--max-draws", type=int, help="when the filters give up")
     parser.add_argument(
         "--format", choices=("text", "jsonl", "latex", "sympy"), help="default: text, or jsonl for a .jsonl file"
     )
@@ -52,8 +54,8 @@ def run(arguments: Namespace) -> None:
         if not colon:
             raise TaskError(f"--forbid-inside takes OP:OPS, such as sin:sin,cos, not {ban!r}")
         bans.setdefault(key.strip(), []).extend(names(inner))
-    limits = {name: getattr(arguments, name) for name in ("max_nodes", "max_constants", "require_vars")}
-    task = Task(arguments.vars, arguments.ops, not arguments.no_constant, forbid_inside=bans, **limits)
+    limits = {name: getattr(arguments, name) for name in ("max_nodes", "max_constants", "require_vars", "simplified")}
+    task = Task(arguments.vars, constant=not arguments.no_constant, forbid_inside=bans, **limits, **steering(arguments))
     require_count("n", arguments.n)
     out = arguments.out if is_main() else None
     if out:
@@ -80,7 +82,12 @@ def run(arguments: Namespace) -> None:
 def _line(sample: Sample, format: str) -> str:
     if format == "jsonl":
         task = sample.task
-        row = {"vars": task.vars, "ops": task.ops, "cons": "C" if task.constant else None, "expr": sample.text}
+        row: dict[str, object] = {
+            "vars": task.vars,
+            "ops": task.all_ops,
+            **({"nums": task.all_numbers} if task.all_numbers else {}),
+        }
+        row |= {"cons": "C" if task.constant else None, "expr": sample.text}
         return json.dumps({**row, "logprob": sample.logprob, "token_ids": sample.token_ids, "closed": sample.closed})
     if format == "text":
         return sample.text

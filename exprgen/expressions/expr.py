@@ -44,6 +44,13 @@ class Expr:
     def fold[T](self, leaf: Callable[[Node], T], apply: Callable[..., T]) -> T:
         return fold(self.nodes, leaf, apply)
 
+    def end_of_part(self, start: int) -> int:
+        """The place after the last node of the subexpression that begins at `start`."""
+        due = 1
+        while due:
+            due, start = due + self.nodes[start].arity - 1, start + 1
+        return start
+
     def infix(self) -> str:
         return self.fold(lambda node: (node.name, ATOM), _write_infix)[0]
 

@@ -63,9 +63,12 @@ def _apply(name: str, *operands: Form) -> Form:
     if name in ODD or name in EVEN:
         sign, operands = left.sign if name in ODD else 1, (left._replace(sign=1),)
     elif name in ("exp", "**"):
-        if name == "**" and left is _CONSTANT:  # C**-x is (1/C)**x
+        if name == "**" and left == _CONSTANT:  # C**-x is (1/C)**x
             operands = (left, right := right._replace(sign=EITHER))
         inverts = right.sign == EITHER
+        if inverts and name == "**" and left.head == "*":  # (x/y)**C is (y/x)**C
+            reciprocal = _chain(left.sign, "*", [(-own, factor) for own, factor in left.members])
+            operands = (min(left, reciprocal, key=_written), right)
     elif name == "log":
         sign = EITHER if left.inverts else 1
     members = tuple((1, each) for each in operands)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
 
+OWN_OPERATORS_HELP = "your own operators or functions, with commas: such as scipy.special:erf"
+
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _TAKEN = re.compile(r"C_*|pi|x_[0-9].*")
 

@@ -26,6 +26,15 @@ class Template:
             tuple(each for node in self.frame.nodes for each in (next(unused).nodes if node == _HOLE else [node]))
         )
 
+    def spans_in(self, filled: Expr) -> list[slice]:
+        """For each hole, the nodes that fill it."""
+        spans, place = [], 0
+        for node in self.frame.nodes:
+            end = filled.end_of_part(place) if node == _HOLE else place + 1
+            spans += [slice(place, end)] * (node == _HOLE)
+            place = end
+        return spans
+
     def renamed(self, names: Mapping[str, str]) -> Template:
         return Template(self.frame.renamed(names), tuple(tuple(names[name] for name in hole) for hole in self.holes))
 

@@ -13,8 +13,9 @@ from exprgen.errors import DataError
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.nodes import CONSTANT
 from exprgen.expressions.operators import SEARCHED_BY_DEFAULT
-from exprgen.regression.study import Proposer, Study, proposals_from
+from exprgen.regression.study import Proposer, proposals_from
 from exprgen.regression.table import Table, weights_of
+from exprgen.regression.template_study import study_of
 from exprgen.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Regressor(RegressorMixin, BaseEstimator):
         max_fits: int | None = None,
         ops: Iterable[str] = SEARCHED_BY_DEFAULT,
         constant: bool = True,
+        numbers: Iterable[float] = (),
+        template: str | None = None,
         max_nodes: int | None = None,
         max_constants: int | None = None,
         require_vars: bool = False,
@@ -41,7 +44,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.max_time, self.max_fits, self.ops, self.constant = max_time, max_fits, ops, constant
-        self.max_nodes, self.max_constants = max_nodes, max_constants
+        self.numbers, self.template, self.max_nodes, self.max_constants = numbers, template, max_nodes, max_constants
         self.require_vars, self.forbid_inside = require_vars, forbid_inside
         self.held_out, self.model, self.progress, self.random_state = held_out, model, progress, random_state
 
@@ -58,13 +61,15 @@ class Regressor(RegressorMixin, BaseEstimator):
             table.variables,
             self.ops,
             self.constant,
+            numbers=self.numbers,
+            template=self.template,
             max_nodes=self.max_nodes,
             max_constants=self.max_constants,
             require_vars=self.require_vars,
             forbid_inside=self.forbid_inside,
         )
         proposals = None if self.model is None else proposals_from(self.model, task, seed, temperature=1.0)
-        findings = Study(table, task, error_bars is not None).run(
+        findings = study_of(table, task, error_bars is not None).run(
             self.max_time, self.max_fits, proposals, self.progress
         )
         self.front_, self.recommended_ = findings.front, findings.recommended

@@ -1,7 +1,7 @@
 """From sampled skeletons to formulas for some data."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,11 +60,19 @@ class Candidates(list[Candidate]):
 
 
 def fit(
-    samples: Iterable[Sample | Expr | str], X: Mapping[str, ArrayLike], y: ArrayLike, *, progress: bool = False
+    samples: Iterable[Sample | Expr | str],
+    X: Mapping[str, ArrayLike],
+    y: ArrayLike,
+    *,
+    ops: Collection[str] = (),
+    progress: bool = False,
 ) -> Candidates:
-    """Fit the constants of each distinct sample, `Expr` or formula. Those not finite on all of X are left out."""
+    """Fit the constants of each distinct sample, `Expr` or formula. Those not finite on all of X are left out.
+
+    A formula given as text may use each `Operator` among `ops`.
+    """
     given = [
-        parse(item, vars=[name for name in X if isinstance(name, str)])
+        parse(item, vars=[name for name in X if isinstance(name, str)], ops=ops)
         if isinstance(item, str)
         else (item if isinstance(item, Expr) else item.expr)
         for item in (samples if isinstance(samples, Iterable) and not isinstance(samples, str) else [samples])

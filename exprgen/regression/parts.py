@@ -1,12 +1,14 @@
-"""An expression on some data, as a tree that gives its values and its exact slope along each constant."""
+"""An expression on some data, as a tree that gives its values and its slope along each constant."""
 
 from collections.abc import Callable, Iterator, Mapping, Set
+from functools import partial
 
 import numpy as np
 
 from exprgen.expressions.expr import Expr
+from exprgen.expressions.meanings import array_function
 from exprgen.expressions.nodes import Node
-from exprgen.expressions.operators import OPERATORS
+from exprgen.expressions.own_operator import Operator
 
 Columns = Mapping[str, np.ndarray]
 
@@ -35,14 +37,26 @@ _CHAIN_RULES: dict[str, tuple[Callable[..., np.ndarray], ...]] = {
     "acosh": (lambda s, r, a: s / np.sinh(r),),
     "atanh": (lambda s, r, a: s / (1 - a * a),),
 }
-FUNCTIONS = {name: getattr(np, operator.numpy) for name, operator in OPERATORS.items()}
 _NONE: frozenset[int] = frozenset()
+
+
+def _measured_rules(operator: Operator) -> tuple[Callable[..., np.ndarray], ...]:
+    """A user's function comes with no derivative, so its slope is a central difference."""
+
+    def rule(place: int, slope: np.ndarray, _: np.ndarray, *operands: np.ndarray) -> np.ndarray:
+        sizes = np.abs(operands[place])
+        step = 1e-6 * (sizes + (sizes.mean() or 1))
+        below, above = ([*operands[:place], operands[place] + shift, *operands[place + 1 :]] for shift in (-step, step))
+        return slope * (operator.apply(*above) - operator.apply(*below)) / (2 * step)
+
+    return tuple(partial(rule, place) for place in range(operator.arity))
 
 
 class Part:
     """A subtree. One that holds no constant is worked out once, and becomes a leaf."""
 
     name = ""  # the operator's
+    function: Callable[..., np.ndarray]
     operands: tuple[Part, ...] = ()
     index: int | None = None  # if it is a constant: which, from the left
     constants = _NONE  # all that it holds
@@ -56,9 +70,9 @@ class Part:
         if self.index is not None:
             self.value = constants[self.index]
         elif len(operands := self.operands) == 2:
-            self.value = FUNCTIONS[self.name](operands[0].evaluate(constants), operands[1].evaluate(constants))
+            self.value = self.function(operands[0].evaluate(constants), operands[1].evaluate(constants))
         elif operands:
-            self.value = FUNCTIONS[self.name](operands[0].evaluate(constants))
+            self.value = self.function(operands[0].evaluate(constants))
         return self.value
 
     def slopes(self, indices: Set[int], factor: float = 1.0) -> dict[int, np.ndarray]:
@@ -73,7 +87,8 @@ class Part:
                 found.update(zip(part.indices, part.logs * (slope * part.value), strict=True))
                 continue
             values = [operand.value for operand in part.operands]
-            for operand, rule in zip(part.operands, _CHAIN_RULES[part.name], strict=True):
+            rules = _measured_rules(part.name) if isinstance(part.name, Operator) else _CHAIN_RULES[part.name]
+            for operand, rule in zip(part.operands, rules, strict=True):
                 if not indices.isdisjoint(operand.constants):
                     pending.append((operand, rule(slope, part.value, *values)))
         return found
@@ -126,9 +141,9 @@ def constant(index: int) -> Part:
 def combine(name: str, *operands: Part) -> Part:
     left, right = operands[0], operands[-1]
     if not (left.constants or right.constants):
-        return known(FUNCTIONS[name](*[operand.value for operand in operands]))
+        return known(array_function(name)(*[operand.value for operand in operands]))
     part = Part()
-    part.name, part.operands = name, operands
+    part.name, part.function, part.operands = name, array_function(name), operands
     part.constants, part.varies = left.constants | right.constants, left.varies or right.varies
     if name in ("+", "-", "neg"):
         part.linear, part.scalable = left.linear | right.linear, left.scalable and right.scalable

@@ -138,8 +138,12 @@ class _Drawing:
         yield base, root
 
     def _function(self, part: Part, aim: Aim, dice: _Dice) -> Aims:
-        (argument,) = part.operands
-        if part.name in ("neg", "abs", "sqrt"):
+        argument, *second = part.operands
+        if second:  # of a user's function: a size like the first argument's is as good a guess as any
+            first, other = self._in_order(part)
+            yield first, dice.number
+            yield other, self._at(self._values(first), self.row) * dice.size
+        elif part.name in ("neg", "abs", "sqrt"):
             yield argument, None if aim is None else {"neg": -aim, "abs": aim, "sqrt": aim * aim}[part.name]
         elif part.name in ("asin", "acos", "atanh"):
             yield argument, np.tanh(dice.number / 4)

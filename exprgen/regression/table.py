@@ -23,6 +23,17 @@ def weights_of(error_bars: ArrayLike) -> np.ndarray:
     return (bars.min() / bars) ** 2
 
 
+def _identifiers(names: list[str]) -> list[str]:
+    """A column whose name cannot stand in a formula is called after its place, as x_2."""
+    variables = []
+    for place, name in enumerate(names, 1):
+        stand_in = f"x_{place}"
+        while stand_in in names:
+            stand_in += "_"
+        variables.append(str(name) if name.isidentifier() else stand_in)
+    return variables
+
+
 class Table:
     """A row counts in proportion to its weight, which is 1 over its error bar squared."""
 
@@ -53,7 +64,7 @@ class Table:
             distinct, places = np.unique(np.column_stack(values), axis=0, return_inverse=True)
             values, counts = list(np.ascontiguousarray(distinct.T)), np.bincount(places.ravel(), counts)
         self.columns, self.target = dict(zip(self.names, values, strict=False)), values[-1]
-        self.variables = [f"x_{number + 1}" for number in range(len(self.names))]  # as a task and a model call them
+        self.variables = _identifiers(self.names)  # as a task calls them
         self.weights = counts / counts.max()
 
         order = np.random.default_rng(seed).permutation(np.arange(len(counts), dtype=np.uint32))

@@ -28,7 +28,7 @@ class Format:
     @property
     def end_marker(self) -> str | None:
         """The text that closes a record; None where only EOS does."""
-        return self._delimiters[1] or None
+        return self.delimiters[1] or None
 
     def prompt(self, task: Task) -> str:
         ops, numbers = task.all_ops, task.all_numbers
@@ -43,12 +43,12 @@ class Format:
         return expr.infix() if self.notation == "infix" else expr.prefix()
 
     def completion(self, expression: str) -> str:
-        begin, end = self._delimiters
+        begin, end = self.delimiters
         return begin + expression + end
 
     def expression(self, completion: str) -> str:
         """The text inside the envelope; all of it, if the envelope was never closed."""
-        begin, end = self._delimiters
+        begin, end = self.delimiters
         inside = completion.removeprefix(begin)
         return inside.partition(end)[0] if end else inside
 
@@ -59,7 +59,8 @@ class Format:
             raise DataError(f"{record!r} leaves the {self.envelope} grammar at column {error.column}") from None
 
     @cached_property
-    def _delimiters(self) -> tuple[str, str]:
+    def delimiters(self) -> tuple[str, str]:
+        """What a completion has before and after its expression."""
         spellings = {terminal.name: terminal.pattern.value for terminal in record_parser(self, "completion").terminals}
         return spellings["_BEGIN"], spellings.get("_END", "")
 

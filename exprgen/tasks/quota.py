@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from exprgen.errors import SettingError, ShortfallWarning
+from exprgen.expressions.normal_form import identity
+from exprgen.expressions.redundancy import needless_part
 from exprgen.tasks.samples import Sample
 from exprgen.tasks.task import Task
 
@@ -86,13 +88,15 @@ class Quota:
 
     @property
     def _keeps_every_draw(self) -> bool:
-        return self.points is None and not self.unique
+        return self.points is None and not self.unique and not self.task.simplified
 
     def _accepts(self, sample: Sample) -> bool:
         if self.unique:
-            if (key := sample.expr.key()) in self._keys:
+            if (key := identity(sample.expr)) in self._keys:
                 return False
             self._keys.add(key)
+        if self.task.simplified and needless_part(sample.expr):
+            return False
         return self.points is None or bool(np.isfinite(sample.expr.evaluate(self.points)).all())
 
     def _draw_limit(self) -> int:

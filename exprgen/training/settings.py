@@ -7,9 +7,9 @@ from typing import Any
 
 from exprgen.errors import SettingError, require_count
 from exprgen.expressions.notations import ENVELOPES, NOTATIONS
+from exprgen.expressions.own_operator import OWN_OPERATORS_HELP
 
 CORPUS_NAMES = ("random", "laws")
-OWN_OPERATORS_HELP = "your own operators or functions, with commas: such as scipy.special:erf"
 
 
 def _option(default: Any, help: str, **argument: Any) -> Any:

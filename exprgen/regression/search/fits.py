@@ -42,12 +42,14 @@ class Fit:
 
     @cached_property
     def cost(self) -> float:
-        """The length, in nats, of a message that gives the formula and then the residuals. The least is the best."""
-        spare = self.rows.count - self.constants
-        if spare < 2:
-            return math.inf
-        residuals = spare / 2 * math.log(self.error * self.rows.count / spare)
-        return residuals + self.constants / 2 * math.log(self.rows.count) + self.complexity
+        return description_length(self.error, self.rows.count, self.constants, self.complexity)
+
+
+def description_length(error: float, rows: int, constants: int, complexity: float) -> float:
+    """The length, in nats, of a message that gives a formula and then its residuals. The least is the best."""
+    if (spare := rows - constants) < 2:
+        return math.inf
+    return spare / 2 * math.log(error * rows / spare) + constants / 2 * math.log(rows) + complexity
 
 
 def fitted(formula: Sum, rows: Rows, steps: int = 20, tolerance: float = 1e-3) -> Fit | None:
@@ -129,7 +131,9 @@ class _Tree:
                 self.exponents.append(len(self.constants))
                 power = self._constant(exponent)
             if isinstance(base, Call):
-                inner = combine(base.name, self._sum(base.argument)) if base.name else self._sum(base.argument, True)
+                inner = (
+                    combine(base.name, *map(self._sum, base.arguments)) if base.name else self._sum(base.argument, True)
+                )
                 if is_free or exponent != 1:
                     inner = combine("**", inner, power if is_free else known(np.array(exponent)))
                 others.append(inner)
@@ -159,7 +163,7 @@ def _with_constants(formula: Sum, values: Iterator[float], fixing: bool = False)
         for base, exponent, free in term.factors:
             exponent = next(values) if free else exponent
             if isinstance(base, Call):
-                base = Call(base.name, _with_constants(base.argument, values, fixing))
+                base = base.mapped(_with_constants, values, fixing)
             factors.append(Factor(base, exponent, free and not fixing))
         found.append(product(coefficient, factors) if fixing else Term(coefficient, tuple(factors)))
     return total(term for term in found if term.coefficient) if fixing else tuple(found)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.regression.parts import FUNCTIONS
+from exprgen.expressions.meanings import array_function
 
 BRACKETS = ""  # in place of a function's name
 
@@ -17,6 +17,17 @@ BRACKETS = ""  # in place of a function's name
 class Call(NamedTuple):
     name: str
     argument: Sum
+    second: Sum = ()  # only a user's own function can have two
+
+    @property
+    def arguments(self) -> tuple[Sum, ...]:
+        return (self.argument, self.second) if self.second else (self.argument,)
+
+    def mapped[*Rest](self, change: Callable[[Sum, *Rest], Sum], *rest: *Rest) -> Call:
+        """With `change` applied to each argument."""
+        if not self.second:
+            return Call(self.name, change(self.argument, *rest))
+        return Call(self.name, *(change(each, *rest) or (Term(0.0),) for each in self.arguments))
 
 
 class Factor(NamedTuple):
@@ -45,9 +56,11 @@ def product(coefficient: float, factors: Iterable[Factor]) -> Term:
     merged: dict[int | Call, Factor] = {}
     exponents: list[Term] = []  # of e
     for base, exponent, free in (pending := list(factors)):
-        if isinstance(base, Call) and not any(term.factors for term in base.argument):
-            value = sum(term.coefficient for term in base.argument)
-            coefficient *= np.power(FUNCTIONS[base.name](value) if base.name else value, exponent, dtype=float)
+        if isinstance(base, Call) and not any(term.factors for term in base.argument + base.second):
+            values = [sum(term.coefficient for term in each) for each in base.arguments]
+            coefficient *= np.power(
+                array_function(base.name)(*values) if base.name else values[0], exponent, dtype=float
+            )
         elif isinstance(base, Call) and base.name == BRACKETS and len(base.argument) == 1:
             coefficient *= np.power(base.argument[0].coefficient, exponent, dtype=float)
             pending += [Factor(own.base, own.exponent * exponent, own.free or free) for own in base.argument[0].factors]
@@ -98,12 +111,12 @@ def calls(formula: Sum) -> Iterator[Call]:
         for factor in term.factors:
             if isinstance(factor.base, Call):
                 yield factor.base
-                yield from calls(factor.base.argument)
+                yield from calls(factor.base.argument + factor.base.second)
 
 
 def terms(formula: Sum) -> list[Term]:
     """At any depth."""
-    return [*formula, *(term for each in calls(formula) for term in each.argument)]
+    return [*formula, *(term for each in calls(formula) for term in each.argument + each.second)]
 
 
 def rewritten(formula: Sum, rewrite: Callable[[Term], Iterable[Term] | None]) -> Sum:
@@ -114,9 +127,7 @@ def rewritten(formula: Sum, rewrite: Callable[[Term], Iterable[Term] | None]) ->
             found += replacement
         elif term.factors and isinstance(term.factors[-1].base, Call):
             factors = [
-                Factor(
-                    Call(base.name, rewritten(base.argument, rewrite)) if isinstance(base, Call) else base, power, free
-                )
+                Factor(base.mapped(rewritten, rewrite) if isinstance(base, Call) else base, power, free)
                 for base, power, free in term.factors
             ]
             found.append(product(term.coefficient, factors))
@@ -143,7 +154,7 @@ def complexity(formula: Sum, columns: int) -> float:
         for base, exponent, free in term.factors:
             cost += 2 if free else 0.4 * (exponent < 0) + abs(math.log2(abs(exponent))) + 1.5 * (exponent % 1 != 0)
             if isinstance(base, Call):
-                cost += (3 if base.name else 0.5) + complexity(base.argument, columns)
+                cost += (3 if base.name else 0.5) + complexity(base.argument + base.second, columns)
             else:
                 cost += 1 + math.log(columns)
     return cost
@@ -151,7 +162,7 @@ def complexity(formula: Sum, columns: int) -> float:
 
 def _shape_of(factor: Factor) -> str:
     base, exponent, free = factor
-    written = f"{base.name}({shape(base.argument)})" if isinstance(base, Call) else base
+    written = f"{base.name}({','.join(map(shape, base.arguments))})" if isinstance(base, Call) else base
     return f"{written}^?" if free else f"{written}^{exponent:g}"
 
 

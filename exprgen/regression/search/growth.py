@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgen.expressions.meanings import definition
 from exprgen.regression.search.fits import Fit, Handle, Rows, Slopes
 from exprgen.regression.search.formulas import BRACKETS, Call, Factor, Sum, Term, call, product, replaced, total
 from exprgen.regression.search.pool import Pool, first_pool, orthonormal, outside
@@ -26,8 +27,8 @@ class Guess(NamedTuple):
 
 class Growth:
     def __init__(self, rows: Rows, functions: Collection[str]) -> None:
-        self.rows, self._functions = rows, sorted(functions)
-        self.pool = first_pool(rows, self._functions)
+        self.rows, self._functions = rows, sorted(name for name in functions if definition(name).arity == 1)
+        self.pool = first_pool(rows, sorted(functions))
         self.polynomials = Pool.of(filter(_is_low_polynomial, self.pool.terms), rows)
         self._shapes_of = lru_cache(maxsize=128)(self._shapes)
 
@@ -58,7 +59,7 @@ class Growth:
         found = []
         for place, (coefficient, factors) in enumerate(formula):
             own = [
-                Factor(Call(base.name, self.relaxed(base.argument, not base.name)), exponent, free or not base.name)
+                Factor(base.mapped(self.relaxed, not base.name), exponent, free or not base.name)
                 if isinstance(base, Call)
                 else Factor(base, exponent, free)
                 for base, exponent, free in factors

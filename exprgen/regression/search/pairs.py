@@ -8,9 +8,10 @@ from itertools import combinations, product
 
 import numpy as np
 
+from exprgen.expressions.meanings import definition
 from exprgen.regression.search.fits import Rows
 from exprgen.regression.search.formulas import BRACKETS, ONE, Sum, Term, call, complexity, shape, total
-from exprgen.regression.search.pool import Pool
+from exprgen.regression.search.pool import Pool, binary_calls
 
 _ARGUMENTS, _SUMMED = 8, 3  # how many of the simplest terms stand in a function, and how many in a sum there
 _SCALES = np.geomspace(0.12, 4, 9).tolist()
@@ -42,6 +43,9 @@ def _atoms(pool: Pool, functions: Sequence[str]) -> Iterator[Term]:
         plain, key=lambda term: sum(abs(power - 0.9) + 1 + 3 * (power % 1 or power < 0) for _, power, _ in term.factors)
     )
     yield from simplest[: 2 * _ARGUMENTS]
+    unary = [name for name in functions if definition(name).arity == 1]
+    for name in sorted(set(functions) - set(unary)):
+        yield from binary_calls(name, [ONE, *simplest[:_SUMMED]], _SCALES[::3])
     arguments = [[term] for term in simplest[:_ARGUMENTS]]
     for (first, second), ratio in product(combinations(simplest[:_SUMMED], 2), _RATIOS):
         arguments.append([first, second.times(ratio)])
@@ -50,7 +54,7 @@ def _atoms(pool: Pool, functions: Sequence[str]) -> Iterator[Term]:
             continue
         scaled = [term.times(scale) for term in argument]
         yield Term(1.0, (call(BRACKETS, ONE, *scaled, exponent=-1.0),))
-        for name in functions:
+        for name in unary:
             yield Term(1.0, (call(name, *[ONE] * (name == "log"), *scaled),))
         if "exp" in functions:
             yield Term(1.0, (call("exp", *(term.times(-1) for term in scaled)),))

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import combinations, islice, product
+from itertools import combinations, islice, permutations, product
 
 import numpy as np
 
+from exprgen.expressions.meanings import definition
 from exprgen.regression.search.fits import Rows
-from exprgen.regression.search.formulas import ONE, Factor, Term, call, complexity
+from exprgen.regression.search.formulas import ONE, Call, Factor, Term, call, complexity
 
 _MONOMIALS, _HIGHEST_DEGREE = 4000, 9
 _WAVES = ("sin", "cos", "tan")  # at one frequency they would be of no use
 _MULTIPLIED = 150
+_MOST_PAIRS = 100  # of columns, in one function
 _WORTH_A_FIT = 0.4
 _LARGEST_VALUE = 1e60
 
@@ -67,15 +69,27 @@ def first_pool(rows: Rows, functions: Sequence[str]) -> Pool:
     terms = [ONE, *islice(_by_degree(len(columns)), _MONOMIALS)]
     terms += [Term(1.0, (Factor(base, half),)) for base, half in product(columns, (0.5, -0.5, 1.5))]
     singles = [Term(1.0, (Factor(base),)) for base in columns]
-    terms += [Term(1.0, (call(name, single),)) for name, single in product(functions, singles) if name not in _WAVES]
+    for name in functions:
+        if definition(name).arity == 2:
+            terms += islice(binary_calls(name, [ONE, *singles], [1.0]), _MOST_PAIRS)
+        elif name not in _WAVES:
+            terms += [Term(1.0, (call(name, single),)) for single in singles]
     if "log" in functions:  # they stand for the operator ** between two columns, in the target's logarithm
-        terms += [single.times(1, call("log", other)) for single, other in islice(product(singles, singles), 100)]
+        terms += [
+            single.times(1, call("log", other)) for single, other in islice(product(singles, singles), _MOST_PAIRS)
+        ]
     known = {factor: rows.values((Term(1.0, (factor,)),)) for factor in {f for term in terms for f in term.factors}}
     values = np.ones((len(terms), rows.count))
     for term, own in zip(terms, values, strict=True):
         for factor in term.factors:
             own *= known[factor]
     return Pool(terms, values, len(columns))
+
+
+def binary_calls(name: str, arguments: Sequence[Term], scales: Sequence[float]) -> Iterator[Term]:
+    """The function of each two different arguments, with each at each scale."""
+    for (first, second), (left, right) in product(permutations(arguments, 2), product(scales, repeat=2)):
+        yield Term(1.0, (Factor(Call(name, (first.times(left),), (second.times(right),))),))
 
 
 def _by_degree(columns: int) -> Iterator[Term]:

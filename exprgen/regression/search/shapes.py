@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.regression.parts import FUNCTIONS
+from exprgen.expressions.meanings import array_function
 from exprgen.regression.search.formulas import BRACKETS, ONE, Factor, Term, call
 from exprgen.regression.search.pool import lowest
 
@@ -19,7 +19,9 @@ class _Kind(NamedTuple):
     takes_one: bool = False  # from the result
 
     def __call__(self, argument: np.ndarray) -> np.ndarray:
-        return (FUNCTIONS[self.function] if self.function else np.positive)(self.adds_one + argument) - self.takes_one
+        return (array_function(self.function) if self.function else np.positive)(
+            self.adds_one + argument
+        ) - self.takes_one
 
     def __str__(self) -> str:
         return f"{self.function}({'1 + ' * self.adds_one}u){' - 1' * self.takes_one}"

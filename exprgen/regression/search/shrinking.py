@@ -33,7 +33,8 @@ def smaller(formula: Sum, functions: Collection[str]) -> Iterator[Sum]:
                 if "exp" in functions and (limit := _as_exponential(factor)):
                     yield replaced(formula, term, rest.times(limit.coefficient, *limit.factors))
                 if factor.base.name:
-                    yield replaced(formula, term, rest.times(1, factor._replace(base=Call("", factor.base.argument))))
+                    for argument in factor.base.arguments:
+                        yield replaced(formula, term, rest.times(1, factor._replace(base=Call(BRACKETS, argument))))
 
 
 def stripped(formula: Sum) -> Iterator[Sum]:
@@ -57,9 +58,9 @@ def rearranged(formula: Sum) -> Iterator[Sum]:
         for factor in term.factors:
             if not isinstance(factor.base, Call):
                 continue
-            (name, inner), rest = factor.base, tuple(other for other in term.factors if other is not factor)
+            (name, inner, _), rest = factor.base, tuple(other for other in term.factors if other is not factor)
             for argument in _with_common_factor(inner):
-                moved = Factor(Call(name, argument), *factor[1:])
+                moved = factor._replace(base=factor.base._replace(argument=argument))
                 yield replaced(formula, term, product(term.coefficient, [*rest, moved]))
             if name or factor.free:
                 continue
@@ -91,7 +92,7 @@ def _with_common_factor(formula: Sum) -> Iterator[Sum]:
 def _without_phase(factor: Factor, functions: Collection[str]) -> Iterator[Term]:
     """A wave whose phase is the nearest whole number of quarter turns."""
     assert isinstance(factor.base, Call)
-    name, (phase, *rest) = factor.base
+    name, (phase, *rest), _ = factor.base
     if name in _WAVES and not phase.factors:
         quarters = _WAVES.index(name) + round(phase.coefficient / (math.pi / 2))
         if _WAVES[quarters % 2] in functions:
@@ -102,7 +103,7 @@ def _without_phase(factor: Factor, functions: Collection[str]) -> Iterator[Term]
 def _as_exponential(factor: Factor) -> Term | None:
     """A high power of 1 + u is nearly exp(power*u)."""
     assert isinstance(factor.base, Call)
-    name, (first, *rest) = factor.base
+    name, (first, *rest), _ = factor.base
     if name or first.factors or not first.coefficient > 0 or abs(factor.exponent) < 2:
         return None
     exponential = call("exp", *(term.times(factor.exponent / first.coefficient) for term in rest))

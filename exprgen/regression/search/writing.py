@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node
+from exprgen.expressions.literals import spelling_of
+from exprgen.expressions.nodes import CONSTANT, Node, operator_node
+from exprgen.expressions.operators import EVEN, ODD
 from exprgen.regression.search.formulas import BRACKETS, ONE, Call, Factor, Sum, Term, call, product, total
 
-_ODD, _EVEN = {"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh"}, {"cos", "cosh", "abs"}
 _MOST_REPEATS = 8  # of a factor, in place of a power
 
 type _Nodes = list[Node | float]  # in prefix order, with each constant as its value
@@ -23,9 +24,12 @@ class Written(NamedTuple):
 
     def expr(self, digits: int = 17) -> Expr:
         """A large number gets an exponent, rather than zeros that look like digits."""
-        nodes = self.skeleton.with_constants(self.constants).nodes
+        nodes, own = self.skeleton.with_constants(self.constants).nodes, set(self.skeleton.nodes)
         return Expr(
-            tuple(Node("number", f"{each.value:.{digits}g}") if each.kind == "number" else each for each in nodes)
+            tuple(
+                Node("number", f"{each.value:.{digits}g}") if each.kind == "number" and each not in own else each
+                for each in nodes
+            )
         )
 
 
@@ -36,7 +40,7 @@ def in_units(formula: Sum, column_scales: Sequence[float], scale: float) -> Sum:
         coefficient, own = coefficient * scale, []
         for base, exponent, free in factors:
             if isinstance(base, Call):
-                taken_out, base = _tidied(Call(base.name, in_units(base.argument, column_scales, 1)), exponent % 1 == 0)
+                taken_out, base = _tidied(base.mapped(in_units, column_scales, 1), exponent % 1 == 0)
             else:
                 taken_out = 1 / column_scales[base]
             coefficient *= np.power(taken_out, exponent, dtype=float)
@@ -67,27 +71,32 @@ def _with_plain_logs(terms: list[Term]) -> Sum:
 
 def _tidied(base: Call, may_turn_sign: bool) -> tuple[float, Call]:
     """A factor, and the call that it multiplies."""
-    name, argument = base
+    name, argument, second = base
+    if second:
+        return 1.0, base
     lead = next(term.coefficient for term in argument if term.factors or name == BRACKETS)
     divisor = 1.0
     if name in (BRACKETS, "abs"):
         divisor = lead if may_turn_sign else abs(lead)
-    elif name in _EVEN or (name in _ODD and may_turn_sign):
+    elif name in EVEN or (name in ODD and may_turn_sign):
         divisor = math.copysign(1, lead)
     terms = [Term(np.divide(coefficient, divisor), factors) for coefficient, factors in argument]
     if name in ("sin", "cos") and not terms[0].factors:
         terms[0] = Term((terms[0].coefficient + math.pi) % math.tau - math.pi)
-    return abs(divisor) if name in _EVEN else divisor, Call(name, tuple(terms))
+    return abs(divisor) if name in EVEN else divisor, Call(name, tuple(terms))
 
 
 class Writer:
     """`write` gives None for a formula that the operators cannot spell. A coefficient of 1 or -1 takes no constant."""
 
-    def __init__(self, names: Sequence[str], operators: Collection[str], prefers_repeats: bool) -> None:
+    def __init__(
+        self, names: Sequence[str], operators: Collection[str], numbers: Collection[float], prefers_repeats: bool
+    ) -> None:
+        self._numbers = {number: Node("number", spelling_of(number)) for number in numbers}
         self._names, self._operators, self._prefers_repeats = names, frozenset(operators), prefers_repeats
 
     def write(self, formula: Sum) -> Written | None:
-        nodes = self._sum(formula)
+        nodes = [node if isinstance(node, Node) else self._numbers.get(node, node) for node in self._sum(formula)]
         skeleton = Expr(tuple(node if isinstance(node, Node) else CONSTANT for node in nodes))
         constants = [float(node) for node in nodes if not isinstance(node, Node)]
         return Written(skeleton, constants) if skeleton.operators <= self._operators else None
@@ -104,8 +113,12 @@ class Writer:
 
     def _term(self, term: Term) -> _Nodes:
         coefficient, factors = term
-        if coefficient == -1 and factors and "-" in self._operators:
-            return _applied("neg", self._term(Term(1.0, factors)))
+        if (
+            coefficient < 0
+            and "-" in self._operators
+            and ((coefficient == -1 and factors) or -coefficient in self._numbers)
+        ):
+            return _applied("neg", self._term(Term(-coefficient, factors)))
         above: list[_Nodes] = [] if coefficient == 1 else [[coefficient]]
         below: list[_Nodes] = []
         rooted = [each for each in factors if "sqrt" in self._operators and not each.free and each.exponent % 1 == 0.5]
@@ -122,7 +135,7 @@ class Writer:
 
     def _power(self, base: int | Call, exponent: float) -> _Nodes:
         nodes = self._base(base)
-        repeats = self._prefers_repeats or "**" not in self._operators
+        repeats = (self._prefers_repeats and exponent not in self._numbers) or "**" not in self._operators
         if exponent == 1 or (repeats and exponent in range(2, _MOST_REPEATS + 1)):
             return _multiplied([nodes] * int(exponent))
         return _applied("**", nodes, [exponent])
@@ -135,14 +148,16 @@ class Writer:
                 return _applied("**", self._sum(inner), self._term(Term(scale, tuple(rest))))
             case Call("exp", [Term(scale, factors)]) if "exp" not in self._operators:
                 return _applied("**", [np.exp(scale)], self._term(Term(1.0, factors)))
-        return _applied(base.name, self._sum(base.argument)) if base.name else self._sum(base.argument)
+        return _applied(base.name, *map(self._sum, base.arguments)) if base.name else self._sum(base.argument)
 
 
 def formula_of(expr: Expr, names: Sequence[str]) -> Sum:
     """The other way round, with every constant at 1."""
 
     def leaf(node: Node) -> Sum:
-        return (Term(1.0, (Factor(names.index(node.name)),)) if node.kind == "variable" else ONE,)
+        if node.kind == "variable":
+            return (Term(1.0, (Factor(names.index(node.name)),)),)
+        return (Term(node.value) if node.kind == "number" else ONE,)
 
     def apply(name: str, left: Sum, right: Sum = ()) -> Sum:
         match name:
@@ -156,19 +171,19 @@ def formula_of(expr: Expr, names: Sequence[str]) -> Sum:
                 factors = [call(BRACKETS, *left), call(BRACKETS, *right, exponent=1.0 if name == "*" else -1.0)]
             case "sqrt":
                 factors = [call(BRACKETS, *left, exponent=0.5)]
-            case "**" if right == (ONE,):
-                factors = [call(BRACKETS, *left, exponent=2.0)]
+            case "**" if len(right) == 1 and not right[0].factors:  # a constant, as an exponent, starts at 2
+                factors = [call(BRACKETS, *left, exponent=2.0 if right == (ONE,) else right[0].coefficient)]
             case "**":
                 factors = [call("exp", *apply("*", right, apply("log", left)))]
             case _:
-                factors = [call(name, *left)]
+                factors = [Factor(Call(name, left, right))]
         return total([product(1.0, factors)])
 
     return expr.fold(leaf, apply)
 
 
 def _applied(name: str, *operands: _Nodes) -> _Nodes:
-    return [OPERATOR_NODES[name], *(node for operand in operands for node in operand)]
+    return [operator_node(name), *(node for operand in operands for node in operand)]
 
 
 def _multiplied(factors: list[_Nodes]) -> _Nodes:
