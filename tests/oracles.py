@@ -19,14 +19,14 @@ def from_infix(text):
     return convert(ast.parse(text, mode="eval").body)
 
 
-def from_prefix(text):
+def from_prefix(text, half_is_number=False):
     stack = []
     for word in reversed(text.split(" ")):
-        count = 2 if word in BINARY.values() else int(word.isalpha() and word != "C")
+        count = 2 if word in (*BINARY.values(), "hypot") else int(word.isalpha() and word not in ("C", "pi"))
         tree = (word, *(stack.pop() for _ in range(count)))
         if tree[:2] == ("*", ("-1",)):
             tree = ("-", tree[2])
-        stack.append(("sqrt", tree[1]) if word == "**" and tree[2] == ("0.5",) else tree)
+        stack.append(("sqrt", tree[1]) if word == "**" and tree[2] == ("0.5",) and not half_is_number else tree)
     (tree,) = stack
     return tree
 

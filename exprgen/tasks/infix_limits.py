@@ -6,6 +6,7 @@ from exprgen.expressions.meanings import definition
 from exprgen.expressions.operators import ATOM, BINARY, POWER, SUM
 from exprgen.tasks.limits import BINARY_TERMINALS, Limits, OpenOperator, Shape
 
+_FEW = 5  # open brackets and missing variables together
 _BRACKET = SUM - 1  # its precedence: so low that no operator closes it
 
 
@@ -43,13 +44,20 @@ class InfixLimits(Limits):
         matters = self._watched or precedence == ATOM or self._banned_inside[name]
         return Shape(opened if matters else nesting, None, shape.nodes - 1, shape.constants, shape.missing)
 
+    def _outlasts_inner(self, entry: OpenOperator) -> bool:
+        return entry.precedence != ATOM
+
     def leaves_due(self, shape: Shape) -> tuple[int, int]:
         due = (shape.operand is None) + sum([each.lacking for each in shape.nesting])
         return due, due
 
     def ending_terminals(self, shape: Shape) -> Iterator[str]:
         if shape.operand is not None:
-            yield from (self.free_joiners or BINARY_TERMINALS) if shape.missing else ()
+            # Where the brackets close hardly changes the cost, so with many of either, only one order is tried.
+            brackets = sum([each.precedence == _BRACKET for each in shape.nesting])
+            closes_first = self.free_joiners and brackets and brackets + shape.missing.bit_count() > _FEW
+            if shape.missing and not closes_first:
+                yield from self.free_joiners or BINARY_TERMINALS
             yield from ("CLOSE", "COMMA")
         elif shape.nesting and shape.nesting[-1].precedence == ATOM:  # after a function's name
             yield "OPEN"
@@ -60,6 +68,6 @@ class InfixLimits(Limits):
             if (
                 brackets > 0
                 and [each.precedence for each in shape.nesting[-brackets:]] != [_BRACKET] * brackets
-                and not self.step_in_ending(shape, next(self._ending_leaves(shape)))
+                and not self._checked(shape, next(self._ending_leaves(shape)), in_ending=True)
             ):
                 yield "OPEN"

@@ -11,11 +11,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from exprgen.expressions.meanings import own_among
 from exprgen.expressions.operators import FUNCTIONS, LISTABLE
 from exprgen.expressions.own_operator import Operator
+from exprgen.tasks.ending_search import MAX_REMEMBERED, EndingSearch
 
 Bans = tuple[tuple[str, tuple[str, ...]], ...]  # an operator, and those that may not stand inside it
 
@@ -30,7 +32,6 @@ def terminal_of(symbol: str) -> str:
 BINARY_TERMINALS = {"PLUS": "+", "MINUS": "-", "TIMES": "*", "OVER": "/", "POWER": "**"}
 FILLERS = ("BEGIN", "SPACE")
 ENDS = ("END", "$END")
-MAX_REMEMBERED = 200_000
 
 _UNLIMITED = 10**9
 _MARKS = ("OPEN", "CLOSE", "COMMA", "MINUS_ONE", "HALF")
@@ -52,6 +53,12 @@ class TaskLimits(NamedTuple):
     require_vars: bool
     forbid_inside: Bans
     half_is_number: bool = False  # then `** a 0.5` is a power like any other
+    alike: tuple[int, ...] = ()  # bit masks of variables that cost the same to write, and may stand in the same places
+
+    @property
+    def has_roots(self) -> bool:
+        """Whether the prefix `** a 0.5` is a way to write `sqrt a`."""
+        return "sqrt" in self.ops and not self.half_is_number
 
 
 class Doubt(IntEnum):
@@ -114,10 +121,13 @@ class Limits(ABC):
         self.free_joiners = next(filter(None, free), [])
         constants = _UNLIMITED if limits.max_constants is None else limits.max_constants
         missing = (1 << len(limits.variables)) - 1 if limits.require_vars else 0
+        bits = [[bit for bit in self.leaves.values() if bit & kind] for kind in limits.alike]
+        self._firsts = [(sum(own), [0, *accumulate(own)]) for own in bits]
         self.start = Shape((), None, limits.max_nodes or _UNLIMITED, constants, missing)
         self.step = lru_cache(MAX_REMEMBERED)(self._step)
         self.step_in_ending = lru_cache(MAX_REMEMBERED)(self._step_in_ending)
-        self.has_ending = lru_cache(MAX_REMEMBERED)(self._search_for_ending)
+        self._in_ending = lru_cache(MAX_REMEMBERED)(lambda shape: {*FILLERS, *ENDS, *self.ending_terminals(shape)})
+        self.has_ending = EndingSearch(self._verdict, self._onward)
 
     def __reduce__(self) -> tuple:
         return type(self), (self._limits,)
@@ -138,7 +148,7 @@ class Limits(ABC):
         return self._checked(shape, terminal, in_ending=False)
 
     def _step_in_ending(self, shape: Shape, terminal: str) -> Shape | None:
-        if terminal not in (*FILLERS, *ENDS) and terminal not in self.ending_terminals(shape):
+        if terminal not in self._in_ending(shape):
             return None
         after = self._checked(shape, terminal, in_ending=True)
         return after and self.clipped(after)
@@ -150,27 +160,31 @@ class Limits(ABC):
         after = self.read(shape, terminal, in_ending)
         return after if after and self.has_ending(self.clipped(after)) else None
 
-    def _search_for_ending(self, shape: Shape) -> bool:
-        pending, seen = [shape], {shape}
-        while pending:
-            shape = pending.pop()
-            least, most = self.leaves_due(shape)
-            # A missing variable that no open operator has room for takes two nodes: itself and its joiner.
-            if shape.nodes < least + 2 * max(0, shape.missing.bit_count() - most):
-                continue
-            if not shape.missing and not most:
-                return True
-            for terminal in reversed(list(self.ending_terminals(shape))):
-                if (after := self.read(shape, terminal, in_ending=True)) and after not in seen:
-                    seen.add(after)
-                    pending.append(after)
-        return False
+    def _verdict(self, shape: Shape) -> bool | None:
+        least, most = self.leaves_due(shape)
+        # A missing variable that no open operator has room for takes two nodes: itself and its joiner.
+        if shape.nodes < least + 2 * max(0, shape.missing.bit_count() - most):
+            return False
+        return True if not shape.missing and not most else None
 
-    def clipped(self, shape: Shape, spare: int = 0) -> Shape:
-        """Allowances beyond what any short ending uses make no difference, so such shapes can share their answers."""
+    def _onward(self, shape: Shape) -> Iterator[Shape]:
+        afters = (self.read(shape, terminal, in_ending=True) for terminal in self.ending_terminals(shape))
+        return map(self.clipped, filter(None, afters))
+
+    def clipped(self, shape: Shape, spare: int = 0, outside: int = 0) -> Shape:
+        """Allowances beyond what any short ending uses make no difference, so such shapes can share their answers.
+
+        A template needs `spare` nodes of its own, and the first `outside` entries of the nesting as they are.
+        """
         due = self.leaves_due(shape)[1] + spare
         nodes = min(shape.nodes, due + 2 * shape.missing.bit_count())
-        return Shape(shape.nesting, shape.operand, nodes, min(shape.constants, due), shape.missing)
+        missing = shape.missing
+        for kind, firsts in self._firsts:  # of variables that are alike, it matters only how many are missing
+            missing = missing & ~kind | firsts[(missing & kind).bit_count()]
+        nesting = shape.nesting
+        if not self._watched and len(nesting) > outside + 1:
+            nesting = (*nesting[:outside], *filter(self._outlasts_inner, nesting[outside:-1]), nesting[-1])
+        return Shape(nesting, shape.operand, nodes, min(shape.constants, due), missing)
 
     def _ending_leaves(self, shape: Shape) -> Iterator[str]:
         """Variables are alike to every limit, so one stands for all: the first that is missing, if any is."""
@@ -201,6 +215,10 @@ class Limits(ABC):
     @abstractmethod
     def read(self, shape: Shape, terminal: str, in_ending: bool) -> Shape | None:
         """The shape after a terminal, or None if that breaks a limit at once."""
+
+    @abstractmethod
+    def _outlasts_inner(self, entry: OpenOperator) -> bool:
+        """False if an ending can forget it: it closes along with the next entry in, which has its bans too."""
 
     @abstractmethod
     def leaves_due(self, shape: Shape) -> tuple[int, int]:

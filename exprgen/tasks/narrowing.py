@@ -31,7 +31,7 @@ def narrow(task: Task, format: Format) -> TaskGrammar:
     choices = {"VARIABLE": list(task.model_vars), "NUMBER": numbers, "FUNCTION": unary, "BINARY_FUNCTION": binary}
     listed = {alias: operator.listed_as in ops for alias, operator in BY_GRAMMAR_ALIAS.items()}
     listed |= {"constant": task.constant, "number": bool(numbers), "call": bool(unary), "binary_call": bool(binary)}
-    listed["root"] &= not task.limits.half_is_number
+    listed["root"] = task.limits.has_roots
     # Limits must tell the variables, numbers and functions apart, so there each gets a terminal of its own.
     apart = choices if task.has_limits else {}
 

@@ -27,7 +27,7 @@ class PrefixLimits(Limits):
             return self._with_leaf(shape, terminal, nesting, operand)
         name = self._operators[terminal]
         # A short ending uses them only to join two operands.
-        if name in _DOUBTS and not in_ending and not (name == "**" and self._limits.half_is_number):
+        if name in _DOUBTS and not in_ending and (name == "*" or self._limits.has_roots):
             nesting = (*nesting, OpenOperator(0, self._bans(nesting), lacking=2, doubt=_DOUBTS[name]))
         else:
             nesting = self._open(nesting, name, 0, lacking=definition(name).arity)
@@ -52,11 +52,21 @@ class PrefixLimits(Limits):
         return most - literals, most
 
     def ending_terminals(self, shape: Shape) -> Iterator[str]:
-        if shape.operand is None:
-            missing, (least, most) = shape.missing.bit_count(), self.leaves_due(shape)
-            yield from () if self.free_joiners and missing > most else self._ending_leaves(shape)
+        if shape.operand is not None:
+            return
+        missing, (least, most) = shape.missing.bit_count(), self.leaves_due(shape)
+        waits = self.free_joiners and least > 1  # a later operand can take all the variables that are left over
+        leaves = list(self._ending_leaves(shape))
+        if waits or not (self.free_joiners and missing > most):
+            yield from leaves
+        # A literal would only take the place of a variable that has to be written anyway.
+        if missing < most or self._watched or not self.read(shape, leaves[0], in_ending=True):
             yield from _LITERALS
-            yield from (self.free_joiners or BINARY_TERMINALS) if missing > least else ()
+        if missing > least and not waits:
+            yield from self.free_joiners or BINARY_TERMINALS
+
+    def _outlasts_inner(self, entry: OpenOperator) -> bool:
+        return entry.lacking > 1 or entry.doubt is not None
 
 
 def _after_operand(nesting: Nesting) -> Nesting:

@@ -8,15 +8,17 @@ later hole can take.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 from exprgen.expressions.literals import spelling_of
 from exprgen.expressions.meanings import definition
-from exprgen.expressions.operators import ATOM, SUM
+from exprgen.expressions.operators import ATOM
 from exprgen.expressions.template import Template
+from exprgen.tasks.ending_search import MAX_REMEMBERED, EndingSearch
 from exprgen.tasks.infix_limits import InfixLimits
-from exprgen.tasks.limits import BINARY_TERMINALS, ENDS, FILLERS, MAX_REMEMBERED, Shape, TaskLimits, terminal_of
+from exprgen.tasks.limits import BINARY_TERMINALS, ENDS, FILLERS, Shape, TaskLimits, terminal_of
 from exprgen.tasks.prefix_limits import PrefixLimits
 from exprgen.tasks.template_pieces import Hole, pieces_of
 
@@ -39,24 +41,24 @@ class TemplateLimits:
         self._pieces, frame = pieces_of(template, notation), template.frame
         # The fixed part may have operators and numbers that the holes may not.
         self._holes = LIMITS_IN[notation](limits)
-        self._fixed = LIMITS_IN[notation](
-            limits._replace(
-                ops=tuple(sorted({*limits.ops, *frame.operators})), numbers=tuple(map(spelling_of, frame.numbers))
-            )
-        )
+        ops, numbers = tuple(sorted(frame.operators.union(limits.ops))), tuple(map(spelling_of, frame.numbers))
+        self._fixed = LIMITS_IN[notation](limits._replace(ops=ops, numbers=numbers))
         bits = self._holes.leaves
         # For each piece, the variables that it can take as a hole.
         self._takes = [
             sum(bits[name] for name in each.variables) if isinstance(each, Hole) else 0 for each in self._pieces
         ]
         self._variables = {bit: name for name, bit in bits.items() if bit}
-        self._frame_bytes, self._frame_size = len(frame.prefix()) + len(frame.infix()), frame.size
+        self._frame_size = frame.size
+        self._bytes_a_piece = self._holes.bytes_a_leaf + max(map(len, [*frame.operators, *numbers]), default=0)
         fixed = sum(bits[terminal_of(name)] for name in frame.variables)
         start = self._holes.start
         self.start: Readings = frozenset([Reading(start._replace(missing=start.missing & ~fixed), 0)])
         self.step = lru_cache(MAX_REMEMBERED)(self._step)
+        self.surplus = lru_cache(MAX_REMEMBERED)(self._surplus)
         self.step_in_ending = lru_cache(MAX_REMEMBERED)(self._step_in_ending)
-        self._has_ending = lru_cache(MAX_REMEMBERED)(self._search_for_ending)
+        self._ending_terminals = lru_cache(MAX_REMEMBERED)(self._find_ending_terminals)
+        self._has_ending = EndingSearch(self._verdict, self._onward)
 
     def __reduce__(self) -> tuple:
         return type(self), self._arguments
@@ -65,16 +67,21 @@ class TemplateLimits:
     def can_be_met(self) -> bool:
         return any(map(self._has_ending, self.start))
 
-    def surplus(self, readings: Readings) -> int:
-        """Generous: as if all the template were still to come."""
-        unfilled = self._holes.bytes_a_leaf * sum(isinstance(piece, Hole) for piece in self._pieces)
-        return 2 * self._frame_bytes + unfilled + min(self._holes.surplus(each.shape) for each in readings)
+    def _surplus(self, readings: Readings) -> int:
+        """As for the other limits, and each piece still to come at the length of the longest."""
+        return min(
+            self._holes.surplus(each.shape) + (len(self._pieces) - each.place) * self._bytes_a_piece
+            for each in readings
+            if self._has_ending(self._clipped(each))
+        )
 
     def _step(self, readings: Readings, terminal: str) -> Readings | None:
         if terminal in FILLERS or terminal in ENDS:
             return readings if terminal in FILLERS or any(map(self._is_whole, readings)) else None
         after = [each for reading in readings for each in self._read(reading, terminal, in_ending=False)]
-        return frozenset(each for each in after if self._has_ending(self._clipped(each))) or None
+        live = frozenset(each for each in after if self._has_ending(self._clipped(each)))
+        # A hole that could have ended here has no short ending of its own, and yet the model may go on with it.
+        return live.union(each for each in after if each.shape.operand is not None) if live else None
 
     def _step_in_ending(self, readings: Readings, terminal: str) -> Readings | None:
         if terminal in FILLERS or terminal in ENDS:
@@ -106,14 +113,14 @@ class TemplateLimits:
             brackets += (terminal == "OPEN") - (terminal == "CLOSE")
             if after.operand is not None and not brackets:
                 yield self._next_piece(after, place)
-            yield Reading(after, place, 0, brackets)
+            yield Reading(after, place, outside, brackets)
         elif len(after.nesting) > outside:
             yield Reading(after, place, outside)
         else:
             yield self._next_piece(after, place)
 
     def _next_piece(self, shape: Shape, place: int) -> Reading:
-        return Reading(shape, place + 1, 0 if self._is_infix else len(shape.nesting))
+        return Reading(shape, place + 1, len(shape.nesting))
 
     def _suits(self, hole: Hole, terminal: str, brackets: int) -> bool:
         if terminal.startswith("X_"):
@@ -126,27 +133,20 @@ class TemplateLimits:
             return definition(BINARY_TERMINALS[terminal]).precedence >= hole.precedence
         return terminal not in ("CLOSE", "COMMA") and not (terminal == "SIGN" and hole.precedence == ATOM)
 
-    def _search_for_ending(self, reading: Reading) -> bool:
-        pending, seen = [reading], {reading}
-        while pending:
-            reading = pending.pop()
-            shape, reachable = reading.shape, 0
-            for variables in self._takes[reading.place :]:
-                reachable |= variables
-            if shape.nodes < shape.missing.bit_count() or shape.missing & ~reachable:
-                continue
-            if self._is_whole(reading):
-                return True
-            for terminal in self._ending_terminals(reading):
-                fresh = set(self._read(reading, terminal, in_ending=True)) - seen
-                seen |= fresh
-                pending += fresh
-        return False
+    def _verdict(self, reading: Reading) -> bool | None:
+        shape = reading.shape
+        if shape.nodes < shape.missing.bit_count() or shape.missing & ~reduce(or_, self._takes[reading.place :], 0):
+            return False
+        return True if self._is_whole(reading) else None
+
+    def _onward(self, reading: Reading) -> Iterator[Reading]:
+        for terminal in self._ending_terminals(reading):
+            yield from map(self._clipped, self._read(reading, terminal, in_ending=True))
 
     def _clipped(self, reading: Reading) -> Reading:
-        return reading._replace(shape=self._holes.clipped(reading.shape, spare=self._frame_size))
+        return reading._replace(shape=self._holes.clipped(reading.shape, self._frame_size, reading.outside))
 
-    def _ending_terminals(self, reading: Reading) -> list[str]:
+    def _find_ending_terminals(self, reading: Reading) -> list[str]:
         shape, place, outside, brackets = reading
         if not isinstance(hole := self._pieces[place] if place < len(self._pieces) else None, Hole):
             return [hole] if hole else []
@@ -162,9 +162,17 @@ class TemplateLimits:
         leaves += [] if options else self._holes.short_leaves
         # Where bans leave no operator free to join variables, a later hole may be unable to take them after all.
         wanted = last_chance if self._holes.free_joiners else sum(kinds.values())
-        own = self._holes.ending_terminals(shape._replace(nesting=shape.nesting[outside:], missing=wanted))
+        inside = shape.nesting[outside:]
+        own = self._holes.ending_terminals(shape._replace(nesting=inside, missing=wanted))
         terminals = [each for terminal in own for each in (leaves if terminal.startswith("X_") else [terminal])]
-        if self._is_infix and wanted and not brackets and hole.precedence > SUM:  # a free joiner may need brackets here
-            if not any(self._suits(hole, joiner, 0) for joiner in self._holes.free_joiners):
-                terminals += BINARY_TERMINALS if shape.operand is not None else ["OPEN"] * (wanted.bit_count() > 1)
+        # Without a free joiner that suits this place, it may take any operator, or brackets, to join the variables.
+        if (
+            self._is_infix
+            and wanted
+            and not any(self._suits(hole, each, brackets) for each in self._holes.free_joiners)
+        ):
+            if shape.operand is not None:
+                terminals += BINARY_TERMINALS
+            elif brackets < wanted.bit_count() - 1:
+                terminals.append("OPEN")
         return terminals

@@ -28,7 +28,10 @@ class Condition[MemoryT: Hashable](Protocol):
         """The memory after a terminal. None unless some text of the grammar can still satisfy the condition."""
 
     def step_in_ending(self, memory: MemoryT, terminal: str, /) -> MemoryT | None:
-        """`step`, but only along the short endings. They are finite in number, and every memory has one."""
+        """`step`, but only along the short endings. They are finite in number, and every memory has one.
+
+        The memory that it gives and the terminal must settle which endings are left, whatever the grammar's stack.
+        """
 
     def surplus(self, memory: MemoryT, /) -> int:
         """Some short ending is at most this many bytes longer than the grammar's shortest."""
@@ -64,6 +67,7 @@ class ConditionedParser[MemoryT: Hashable](TableParser[ConditionedStack[MemoryT]
         self._stacks: dict[tuple[Stack, MemoryT], ConditionedStack[MemoryT]] = {}
         self._fed: dict[tuple[ConditionedStack, int], ConditionedStack[MemoryT] | None] = {}
         self._terminals: dict[tuple[Stack, LexerState], Costs] = {}
+        self._in_ending: dict[tuple[MemoryT, int], ConditionedStack[MemoryT]] = {}
         self._tokens_from: dict[_Point, float] = {}
         self.bottom = self._intern(language.stacks.bottom, condition.start)
 
@@ -109,18 +113,14 @@ class ConditionedParser[MemoryT: Hashable](TableParser[ConditionedStack[MemoryT]
 
     def clear(self) -> None:
         super().clear()
-        for table in (self._stacks, self._fed, self._terminals, self._tokens_from):
+        for table in (self._stacks, self._fed, self._terminals, self._in_ending, self._tokens_from):
             table.clear()
 
     def _onward(
         self, stack: ConditionedStack[MemoryT], rest: Suffixes, lexer_state: LexerState, terminal: int
     ) -> _Onward:
         """Either the token ends within the present lexeme, or the lexeme ends and the ending's next one begins."""
-        lexer, split, in_ending = (
-            self._language.lexer,
-            self._splitter.split(rest, lexer_state),
-            self._condition.step_in_ending,
-        )
+        lexer, split = self._language.lexer, self._splitter.split(rest, lexer_state)
         price = int(rest == WHOLE)  # a token is paid for when it starts
         onward = [
             (_Point(stack, WHOLE, group.state, terminal), price)
@@ -131,15 +131,20 @@ class ConditionedParser[MemoryT: Hashable](TableParser[ConditionedStack[MemoryT]
         if rest == WHOLE:
             ends += [(restriction, WHOLE, 0) for ended, restriction in lexer_state.emits if ended == terminal]
         # The lexeme that the model has begun need not be part of a short ending.
-        if ends and (fed := self._feed(stack, terminal, in_ending) or self.feed(stack, terminal)):
+        if ends and (fed := self._feed_in_ending(stack, terminal) or self.feed(stack, terminal)):
             for restriction, after, cost in ends:
                 start = lexer.start(fed.scanner, restriction)
                 onward += [
                     (_Point(fed, after, start, following), cost)
                     for following in self._candidates(fed, start)
-                    if self._feed(fed, following, in_ending)
+                    if self._condition.step_in_ending(fed.memory, self._names[following]) is not None
                 ]
         return onward
+
+    def _feed_in_ending(self, stack: ConditionedStack[MemoryT], terminal: int) -> ConditionedStack[MemoryT] | None:
+        """Stacks with the same endings left share one stand-in, and so share the counting."""
+        fed = self._feed(stack, terminal, self._condition.step_in_ending)
+        return fed and self._in_ending.setdefault((fed.memory, terminal), fed)
 
     def _candidates(self, stack: ConditionedStack[MemoryT], lexer_state: LexerState) -> Costs:
         """The terminals that the present lexeme can become under the grammar alone, with the bytes to finish."""
