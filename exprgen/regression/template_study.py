@@ -28,7 +28,7 @@ from exprgen.regression.study import Proposals, Study, progress_bar
 from exprgen.regression.table import MIN_ROWS, Table
 from exprgen.tasks.task import Task
 
-_FITS_A_HOLE = 40  # in a formula's first turn; each further turn doubles it
+_FITS_A_HOLE = 80  # in the first turn, and so many more in each further one
 _PATIENCE = 3  # a formula gives way to another after each turn, unless its error is this many times smaller
 _NATS_A_NODE = 1.5
 _FINALISTS = 30
@@ -74,14 +74,18 @@ class TemplateStudy(Study):
         def rank(fit: _Fit) -> float:
             return fit.cost + turns[signature(fit)] * math.log(_PATIENCE) * self._rows.count / 2
 
-        while self._fits and not ((best := self._best()) and best.error <= EXACT):
-            fit = min(self._fits.values(), key=rank)
+        is_exact = False
+        while self._fits and not is_exact:
+            # An exact fit gets one more turn, in which the plain search writes each hole in its simplest way.
+            best = self._best()
+            is_exact = best is not None and best.error <= EXACT
+            fit = best if best and is_exact else min(self._fits.values(), key=rank)
             for expr in proposals(turns.total()) if proposals else ():
                 self._try(expr, from_scratch=True)
                 yield
-            turns[key := signature(fit)] += 1
+            turns[signature(fit)] += 1
             for hole in range(len(self._template.holes)):
-                options = [self._try(each) for each in self._refilled(fit.expr, hole, _FITS_A_HOLE << turns[key] - 1)]
+                options = [self._try(each) for each in self._refilled(fit.expr, hole, _FITS_A_HOLE * turns.total())]
                 fit = min([fit, *filter(None, options)], key=lambda each: each.cost)
                 yield
 
@@ -108,7 +112,8 @@ class TemplateStudy(Study):
         constants, error = problem.refine(start, steps=40, tolerance=1e-6)
         if not (error < math.inf and np.isfinite(constants).all()):
             return None
-        cost = description_length(error := max(error, EXACT), rows.count, len(constants), _NATS_A_NODE * expr.size)
+        size = expr.size + 0.1 * (constants < 0).sum()  # x - 3*t reads better than x + -3*t
+        cost = description_length(error := max(error, EXACT), rows.count, len(constants), _NATS_A_NODE * size)
         return _Fit(valued(expr, constants.tolist()), error, cost) if cost < math.inf else None
 
     def _smaller(self, expr: Expr) -> Iterator[Expr]:

@@ -73,7 +73,7 @@ def skeleton(expr: Expr, renamed: Mapping[str, str], kept_numbers: Collection[fl
     for node in reversed(expr.nodes):
         operands = [parts.pop() for _ in range(node.arity)]
         start = operands[-1][0] if operands else len(backwards)
-        varies = node.kind == "variable" or any([own for _, own in operands])
+        varies = node.kind == "variable" or any(own for _, own in operands)
         if node.kind == "variable":
             node = _shared_node("variable", renamed[node.name])
         elif node.kind == "number" and node.value in kept_numbers:

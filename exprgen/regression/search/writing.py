@@ -9,6 +9,7 @@ import numpy as np
 
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.literals import spelling_of
+from exprgen.expressions.meanings import array_function
 from exprgen.expressions.nodes import CONSTANT, Node, operator_node
 from exprgen.expressions.operators import EVEN, ODD
 from exprgen.regression.search.formulas import BRACKETS, ONE, Call, Factor, Sum, Term, call, product, total
@@ -73,7 +74,8 @@ def _tidied(base: Call, may_turn_sign: bool) -> tuple[float, Call]:
     """A factor, and the call that it multiplies."""
     name, argument, second = base
     if second:
-        return 1.0, base
+        lead = abs(argument[0].coefficient) if _keeps_scale(name) and argument[0].coefficient else 1.0
+        return lead, base.mapped(lambda each: tuple(Term(term.coefficient / lead, term.factors) for term in each))
     lead = next(term.coefficient for term in argument if term.factors or name == BRACKETS)
     divisor = 1.0
     if name in (BRACKETS, "abs"):
@@ -84,6 +86,13 @@ def _tidied(base: Call, may_turn_sign: bool) -> tuple[float, Call]:
     if name in ("sin", "cos") and not terms[0].factors:
         terms[0] = Term((terms[0].coefficient + math.pi) % math.tau - math.pi)
     return abs(divisor) if name in EVEN else divisor, Call(name, tuple(terms))
+
+
+def _keeps_scale(name: str) -> bool:
+    """Whether f(k*a, k*b) is k*f(a, b), as for hypot and max."""
+    first, second = np.array([[0.3, 1.7, -0.9, 2.3], [1.1, 0.6, 0.4, -3.1]])
+    function = array_function(name)
+    return np.allclose(function(3.7 * first, 3.7 * second), 3.7 * function(first, second), atol=0, equal_nan=True)
 
 
 class Writer:
