@@ -14,7 +14,9 @@ import exprgen
 from exprgen.cli.running import Parser, run_command
 
 _PLAIN = exprgen.Task(["x_1", "x_2", "x_3"], ["+", "-", "*", "/", "sin", "cos", "exp"])
-_LIMITED = replace(_PLAIN, max_nodes=15, max_constants=3, require_vars=True, forbid_inside={"sin": ["sin", "cos"]})
+_LIMITED = exprgen.Task(
+    _PLAIN.vars, _PLAIN.ops, max_nodes=15, max_constants=3, require_vars=True, forbid_inside={"sin": ["sin", "cos"]}
+)
 _RUNS: dict[str, tuple[exprgen.Task, dict[str, Any]]] = {
     "plain": (_PLAIN, {}),
     "all four limits": (_LIMITED, {}),
@@ -55,7 +57,7 @@ def _rates(generator: exprgen.Generator, task: exprgen.Task, n: int, options: di
 
 def _steps(generator: exprgen.Generator, variables: int, max_nodes: int | None, budget: int) -> dict[str, Any]:
     """Random tokens put off the required variables, and nest deeper than any model does."""
-    names = [f"x_{index + 1}" for index in range(variables)]
+    names = tuple(f"x_{index + 1}" for index in range(variables))
     automaton = generator.automaton(replace(_PLAIN, vars=names, max_nodes=max_nodes, require_vars=True))
     automaton.check_budget(budget)
     rng, times = random.Random(0), []

@@ -22,7 +22,6 @@ _MARKERS = re.compile(r'<\|startofex\|>|<\|(?:endoftext|endofex)\|>(?=\s*(?:$|"|
 _TEXT_FIELD = re.compile(r"(vars|oper|nums|cons|expr):", re.IGNORECASE)
 _OPERATOR = re.compile(r"[-+*/^(−×·]")
 _PROSE = re.compile(r".*:.*|\w{3,}(?:[-/]\w+)+", re.DOTALL)  # "oper: +", Nguyen-1, Europe/Berlin
-_task = lru_cache(maxsize=2**17)(Task)  # records repeat their tasks
 
 
 class Entry(NamedTuple):
@@ -176,9 +175,14 @@ def _read(value: Any, notation: str, vars: Collection[str], own: tuple[str, ...]
     numbers = value.get("nums") or []
     if not isinstance(numbers, list) or not all(isinstance(number, str | int | float) for number in numbers):
         raise DataError("the record's nums must be a list of numbers")
-    ops = tuple([own[own.index(name)] if name in own else name for name in value["ops"]] if own else value["ops"])
-    task = _task(tuple(value["vars"]), ops, bool(value.get("cons", True)), numbers=tuple(numbers))
+    task = _task(tuple(value["vars"]), tuple(value["ops"]), bool(value.get("cons", True)), tuple(numbers), own)
     return task.parse(value["expr"], notation), task
+
+
+@lru_cache(maxsize=2**17)  # records repeat their tasks
+def _task(vars: tuple[str, ...], ops: tuple[str, ...], constant: bool, numbers: tuple, own: tuple[str, ...]) -> Task:
+    by_name = {str(operator): operator for operator in own}
+    return Task(vars, [by_name.get(name, name) for name in ops], constant, numbers=numbers)
 
 
 def _text_record(text: str) -> dict[str, Any]:

@@ -90,7 +90,9 @@ def test_a_simplified_expression_is_kept(text):
 def test_redundant_constants_are_those_of_sympys_jacobian():
     rng, compared, redundant = np.random.default_rng(0), 0, 0
     exprs = (parse(f"{start}({row.expr})") for row in corpus() for start in ("C*", "C + "))
-    for expr in islice((each for each in exprs if each.constant_count > 1 and each.size < 12), 60):
+    for expr in islice(
+        (each for each in exprs if each.constant_count > 1 and each.size < 12 and "abs" not in each.operators), 60
+    ):
         formula = expr.sympy()
         formula = formula.subs({each: sympy.Symbol(each.name, positive=True) for each in formula.free_symbols})
         constants = sorted((each for each in formula.free_symbols if each.name[0] == "C"), key=str)

@@ -59,7 +59,7 @@ def product(coefficient: float, factors: Iterable[Factor]) -> Term:
         if isinstance(base, Call) and not any(term.factors for term in base.argument + base.second):
             values = [sum(term.coefficient for term in each) for each in base.arguments]
             coefficient *= np.power(
-                array_function(base.name)(*values) if base.name else values[0], exponent, dtype=float
+                float(array_function(base.name)(*values)) if base.name else values[0], exponent, dtype=float
             )
         elif isinstance(base, Call) and base.name == BRACKETS and len(base.argument) == 1:
             coefficient *= np.power(base.argument[0].coefficient, exponent, dtype=float)
