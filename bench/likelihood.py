@@ -15,8 +15,8 @@ from exprgen.cli.running import Parser, names, run_command
 from exprgen.expressions.normal_form import identity
 from exprgen.expressions.operators import SEARCHED_BY_DEFAULT
 from exprgen.files.formulas import read_formulas
-from exprgen.tasks.corpora import CORPORA
-from exprgen.tasks.corpus import Row, skeleton
+from exprgen.tasks.corpora import corpus
+from exprgen.tasks.rows import Row, skeleton
 
 _NUMBERS = {"with C for numbers": (), "with numbers": (1, 2, 3, 4, 5, 0.5, math.pi)}
 _MOST_VARIABLES, _MOST_NODES, _BUDGET = 10, 60, 400
@@ -59,7 +59,7 @@ def _rows(path: Path, numbers: tuple[float, ...]) -> Iterator[Row]:
 def _trained_on(generator: exprgen.Generator) -> Iterator[str]:
     """A random corpus hits on short formulas by chance. Those are left out, for every model."""
     settings = generator.record["settings"]
-    rows = CORPORA[settings.get("corpus", "random")](settings["seed"])
+    rows = corpus(settings.get("corpus", "random"), settings["seed"])
     return (identity(row.expr) for row in islice(rows, generator.record["train_rows"]))
 
 

@@ -18,7 +18,7 @@ from exprgen.cli.running import Parser, run_command
 from exprgen.models.devices import pick_device, pick_dtype
 from exprgen.models.loading import load_model, load_tokenizer
 from exprgen.sampling.settings import Settings
-from exprgen.tasks.corpus import corpus
+from exprgen.tasks.corpora import corpus
 from exprgen.training.batches import Collator
 from exprgen.training.run import train
 from exprgen.training.settings import TrainSettings
@@ -28,7 +28,7 @@ def stock_rate(settings: TrainSettings, folder: str) -> float:
     """The usual script, on the same rows and labels."""
     tokenizer, device = load_tokenizer(settings.base_model), pick_device(None)
     tokenizer.pad_token = tokenizer.eos_token
-    encoded = map(Collator(tokenizer, settings, False).encode, islice(corpus(settings.seed), settings.rows))
+    encoded = map(Collator(tokenizer, settings, False).encode, islice(corpus(seed=settings.seed), settings.rows))
     rows = [
         {"input_ids": prompt + completion, "labels": [-100] * len(prompt) + completion}
         for prompt, completion in encoded

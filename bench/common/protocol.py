@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from exprgen import Task
-from exprgen.tasks.corpus import CORPUS_OPERATORS
+from exprgen.tasks.rows import CORPUS_OPERATORS
 
 TASKS = [
     Task(["x_1", "x_2"], ["*", "+", "-", "sin", "cos"]),

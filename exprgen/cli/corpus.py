@@ -24,14 +24,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from exprgen.tasks.corpora import CORPORA
+    from exprgen.tasks.corpora import corpus
     from exprgen.tasks.envelopes import Format
 
     require_count("rows", arguments.rows)
     if arguments.out:
         check_output(arguments.out, arguments.overwrite)
     format = Format(arguments.envelope, arguments.notation)
-    rows = islice(CORPORA[arguments.corpus](arguments.seed, arguments.held_out), arguments.rows)
+    rows = islice(corpus(arguments.corpus, arguments.seed, arguments.held_out), arguments.rows)
     ending = "\n" if format.end_marker else "\n\n"
     records = (
         format.prompt(task) + format.completion(format.spell(expr)) + ending

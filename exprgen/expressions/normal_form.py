@@ -12,6 +12,7 @@ from exprgen.expressions.nodes import Node
 from exprgen.expressions.operators import EVEN, ODD
 
 EITHER = 0  # in place of 1 or -1, where a constant makes the choice
+CONSTANT_TEXT = "#"
 
 _MARKS = {1: "+", -1: "-", EITHER: "~"}
 _CHAIN_OF = {"+": "+", "-": "+", "*": "*", "/": "*"}
@@ -25,9 +26,10 @@ class Form(NamedTuple):
     head: str = ""  # "+", "*", "**" or a function; none for a leaf
     members: tuple[tuple[int, Form], ...] = ()
     inverts: bool = False  # whether its constants can turn the body into its reciprocal
+    varies: bool = False  # whether it holds a variable
 
 
-_CONSTANT = Form(EITHER, "#", inverts=True)
+_CONSTANT = Form(EITHER, CONSTANT_TEXT, inverts=True)
 
 
 def normal_form(expr: Expr) -> Form:
@@ -46,7 +48,7 @@ def _written(form: Form) -> str:
 def _leaf(node: Node) -> Form:
     if node.kind == "constant":
         return _CONSTANT
-    return Form(1, spelling_of(node.value) if node.kind == "number" else node.name)
+    return Form(1, spelling_of(node.value)) if node.kind == "number" else Form(1, node.name, varies=True)
 
 
 def _apply(name: str, *operands: Form) -> Form:
@@ -58,7 +60,7 @@ def _apply(name: str, *operands: Form) -> Form:
         return _sum([*_terms(left, 1), *_terms(right, direction)])
     if _CHAIN_OF.get(name) == "*":
         factors = [*_factors(left, 1), *_factors(right, direction)]
-        return _chain(left.sign * right.sign, "*", factors)._replace(inverts=not any(own for own, _ in factors))
+        return _chain(left.sign * right.sign, "*", factors)._replace(inverts=not any(inner for inner, _ in factors))
     sign, inverts = 1, False
     if name in ODD or name in EVEN:
         sign, operands = left.sign if name in ODD else 1, (left._replace(sign=1),)
@@ -67,30 +69,32 @@ def _apply(name: str, *operands: Form) -> Form:
             operands = (left, right := right._replace(sign=EITHER))
         inverts = right.sign == EITHER
         if inverts and name == "**" and left.head == "*":  # (x/y)**C is (y/x)**C
-            reciprocal = _chain(left.sign, "*", [(-own, factor) for own, factor in left.members])
+            reciprocal = _chain(left.sign, "*", [(-inner, factor) for inner, factor in left.members])
             operands = (min(left, reciprocal, key=_written), right)
     elif name == "log":
         sign = EITHER if left.inverts else 1
     members = tuple((1, each) for each in operands)
     inverts = inverts or (name in ("sqrt", "abs") and left.inverts)
-    return Form(sign, f"{name}({','.join(map(_written, operands))})", name, members, inverts)
+    return Form(
+        sign, f"{name}({','.join(map(_written, operands))})", name, members, inverts, left.varies or right.varies
+    )
 
 
 def _terms(form: Form, direction: int) -> list[tuple[int, Form]]:
     if form.head == "+":
-        return [(own * direction * (form.sign or 1), term) for own, term in form.members]
+        return [(inner * direction * (form.sign or 1), term) for inner, term in form.members]
     return [(form.sign * direction, form)]
 
 
 def _factors(form: Form, direction: int) -> list[tuple[int, Form]]:
     if form.head == "*":
-        return [(own * direction, factor) for own, factor in form.members]
+        return [(inner * direction, factor) for inner, factor in form.members]
     return [(EITHER if form.inverts else direction, form)]
 
 
 def _sum(terms: list[tuple[int, Form]]) -> Form:
     """Of a sum and its negation, the one whose text comes first is the body."""
-    plain, negated = _chain(1, "+", terms), _chain(-1, "+", [(-own, term) for own, term in terms])
+    plain, negated = _chain(1, "+", terms), _chain(-1, "+", [(-inner, term) for inner, term in terms])
     return (
         plain._replace(sign=EITHER) if plain.text == negated.text else min(plain, negated, key=lambda each: each.text)
     )
@@ -98,4 +102,6 @@ def _sum(terms: list[tuple[int, Form]]) -> Form:
 
 def _chain(sign: int, head: str, members: list[tuple[int, Form]]) -> Form:
     texts = sorted([_MARKS[direction] + member.text for direction, member in members])
-    return Form(sign, f"{head}({''.join(texts)})", head, tuple(members))
+    return Form(
+        sign, f"{head}({''.join(texts)})", head, tuple(members), varies=any(member.varies for _, member in members)
+    )

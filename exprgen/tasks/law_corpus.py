@@ -10,7 +10,7 @@ from exprgen.expressions.literals import checked_numbers
 from exprgen.expressions.operators import FUNCTIONS, LISTABLE
 from exprgen.expressions.parsing import parse
 from exprgen.expressions.redundancy import needless_part
-from exprgen.tasks.corpus import Row, is_held_out, skeleton, widened_task
+from exprgen.tasks.rows import Row, is_held_out, skeleton, widened_task
 
 _MOST_VARIABLES, _MOST_NODES = 10, 32
 _LITERAL_SHARE = 0.65  # of the rows; the others have C for every number

@@ -10,8 +10,8 @@ from exprgen.models.interfaces import Tokenizer
 from exprgen.models.packing import pack
 from exprgen.models.vocabularies import vocabulary_of
 from exprgen.tasks.automata import task_automaton
-from exprgen.tasks.corpus import Row
 from exprgen.tasks.envelopes import Format
+from exprgen.tasks.rows import Row
 from exprgen.training.settings import TrainSettings
 
 _NO_BUDGET = 2**31

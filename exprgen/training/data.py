@@ -14,8 +14,8 @@ from exprgen.errors import DataError, ExprgenError
 from exprgen.expressions.literals import checked_numbers
 from exprgen.expressions.own_operator import imported_operators
 from exprgen.files.formulas import Entry, read_formulas
-from exprgen.tasks.corpora import CORPORA
-from exprgen.tasks.corpus import CORPUS_OPERATORS, Row, is_held_out, skeleton, widened_task
+from exprgen.tasks.corpora import corpus
+from exprgen.tasks.rows import CORPUS_OPERATORS, Row, is_held_out, skeleton, widened_task
 from exprgen.tasks.task import MODEL_VARIABLE
 from exprgen.training.settings import TrainSettings
 
@@ -36,10 +36,9 @@ def training_rows(
         return row
 
     if settings.data is None:
-        corpus = CORPORA[settings.corpus]
-        train = islice(corpus(settings.seed), settings.rows or DEFAULT_CORPUS_ROWS)
+        train = islice(corpus(settings.corpus, settings.seed), settings.rows or DEFAULT_CORPUS_ROWS)
         return list(map(fitting, train)), list(
-            map(fitting, islice(corpus(settings.seed, held_out=True), settings.eval_rows))
+            map(fitting, islice(corpus(settings.corpus, settings.seed, held_out=True), settings.eval_rows))
         )
     return _split(list(_user_rows(settings.data, settings, fitting)), settings)
 

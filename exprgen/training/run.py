@@ -20,7 +20,7 @@ from exprgen.models.loading import load_model, load_tokenizer
 from exprgen.models.manifest import write_manifest
 from exprgen.models.packing import reads_trees
 from exprgen.models.processes import process_state
-from exprgen.tasks.corpus import Row
+from exprgen.tasks.rows import Row
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
 from exprgen.training.folder import RunFolder

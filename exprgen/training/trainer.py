@@ -12,9 +12,9 @@ from transformers import Trainer
 from exprgen.errors import SettingError
 from exprgen.models.context import context_length, eos_ids
 from exprgen.models.interfaces import Model, Tokenizer
-from exprgen.tasks.corpus import Row
 from exprgen.tasks.envelopes import Format
 from exprgen.tasks.metrics import MEASURES
+from exprgen.tasks.rows import Row
 from exprgen.training.loss import summed_loss
 from exprgen.training.settings import TrainSettings
 from exprgen.training.unconstrained import complete, judge_tokens

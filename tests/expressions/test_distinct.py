@@ -10,7 +10,7 @@ import sympy
 from exprgen import parse
 from exprgen.expressions.normal_form import identity
 from exprgen.expressions.redundancy import needless_part
-from exprgen.tasks.corpus import corpus
+from exprgen.tasks.corpora import corpus
 
 SAME = [
     ["y - sqrt(x)", "-sqrt(x) + y", "-(sqrt(x) - y)"],
@@ -72,6 +72,12 @@ def test_expressions_that_count_as_one_have_the_same_values_for_some_signs_and_r
             "log(exp(x))",
             "2*C*x",
             "C*x + x",
+            "x + x",
+            "x**2/x",
+            "x*1",
+            "x + 0",
+            "-(-x)",
+            "C*sqrt(2)*x",
         ),
         *("C*C*x", "C*(C*x + C)", "C*exp(x + C)", "log(C*x) + C", "(x**C)**C", "(C*x + C)/(C*y + C)", "C*abs(C*x)"),
     ],
@@ -81,7 +87,21 @@ def test_a_needless_part_is_found(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["x*x", "x + x", "2*pi*x", "sqrt(2)*x", "sin(C*x) - sin(C*x)", "asin(sin(x))", "C*(x + C*y)", "C*x**C + C"]
+    "text",
+    [
+        "x*x",
+        "1/x",
+        "1 - x",
+        "abs(x + C) + C",
+        "C*abs(x + C) + C*x + C",
+        "C*tanh(100*x + C)",
+        "2*pi*x",
+        "sqrt(2)*x",
+        "sin(C*x) - sin(C*x)",
+        "asin(sin(x))",
+        "C*(x + C*y)",
+        "C*x**C + C",
+    ],
 )
 def test_a_simplified_expression_is_kept(text):
     assert needless_part(parse(text)) is None

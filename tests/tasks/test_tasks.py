@@ -11,14 +11,14 @@ from support import ROOT, parses
 
 from exprgen import Task
 from exprgen.errors import DataError, TaskError
-from exprgen.tasks.corpus import corpus
+from exprgen.tasks.corpora import corpus
 from exprgen.tasks.envelopes import Format
 from exprgen.tasks.metrics import judge
 
 
 def test_the_corpus():
-    rows, held_out = list(islice(corpus(0), 4000)), list(islice(corpus(1, held_out=True), 400))
-    assert rows[:50] == list(islice(corpus(0), 50)) != list(islice(corpus(1), 50))
+    rows, held_out = list(islice(corpus(seed=0), 4000)), list(islice(corpus(seed=1, held_out=True), 400))
+    assert rows[:50] == list(islice(corpus(seed=0), 50)) != list(islice(corpus(seed=1), 50))
     assert not {row.expr.key() for row in rows} & {row.expr.key() for row in held_out}
     assert np.median([row.expr.size for row in rows]) == 9
     assert np.mean([len(task.vars) - len(expr.variables) for task, expr in rows]) > 4

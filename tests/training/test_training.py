@@ -17,7 +17,7 @@ from transformers import BloomConfig, BloomForCausalLM, ByT5Tokenizer
 
 import exprgen
 from exprgen.errors import DataError, ExprgenError, SettingError
-from exprgen.tasks.corpus import corpus
+from exprgen.tasks.corpora import corpus
 from exprgen.training.batches import Collator
 from exprgen.training.data import training_rows
 from exprgen.training.folder import RunFolder

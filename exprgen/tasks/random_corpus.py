@@ -1,18 +1,12 @@
-"""The built-in corpus: seeded random expressions that look as if SymPy had simplified them."""
+"""The default corpus: seeded random expressions that look as if SymPy had simplified them."""
 
 import random
-import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Iterator
 from itertools import accumulate
-from typing import NamedTuple
 
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.literals import spelling_of
 from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node
-from exprgen.tasks.task import Task
-
-CORPUS_OPERATORS = ("*", "**", "+", "-", "/", "abs", "asin", "cos", "exp", "log", "sin", "sqrt", "tan")
+from exprgen.tasks.rows import Row, is_held_out, widened_task
 
 _Nodes = tuple[Node, ...]
 _VARIABLES = [f"x_{index}" for index in range(1, 11)]
@@ -28,12 +22,7 @@ _FUNCTIONS = ["sin"] * 5 + ["cos"] * 5 + ["exp"] * 4 + ["log"] * 4 + ["sqrt"] * 
 _SIMPLIFIES = {("exp", "log"), ("log", "exp"), ("sin", "asin"), ("cos", "asin"), ("tan", "asin"), ("abs", "exp")}
 
 
-class Row(NamedTuple):
-    task: Task
-    expr: Expr
-
-
-def corpus(seed: int = 0, held_out: bool = False) -> Iterator[Row]:
+def random_corpus(seed: int = 0, held_out: bool = False) -> Iterator[Row]:
     """An endless stream of rows. No expression is ever in both the training stream and the held-out one."""
     rng = random.Random(f"{seed} {held_out}")
     while True:
@@ -45,48 +34,6 @@ def corpus(seed: int = 0, held_out: bool = False) -> Iterator[Row]:
         expr = Expr(_Grower(rng, pool, constants=rng.random() < 0.9).grow(rng.choice(_SIZES)))
         if expr.size >= 3 and is_held_out(expr) == held_out:
             yield Row(widened_task(expr, offered, rng), expr)
-
-
-def is_held_out(expr: Expr) -> bool:
-    """One expression in twenty, by its symbols alone, so that reordering cannot move it across the split."""
-    return zlib.crc32(" ".join(sorted([node.name for node in expr.nodes])).encode()) % 20 == 0
-
-
-def widened_task(
-    expr: Expr,
-    variables: Sequence[str],
-    rng: random.Random,
-    other_operators: Sequence[str] = CORPUS_OPERATORS,
-    other_numbers: Sequence[float] = (),
-) -> Task:
-    """A task that offers what `expr` uses, and some of the others."""
-    share = 0.1 + 0.7 * rng.random()
-    operators = expr.operators.union([name for name in other_operators if rng.random() < share])
-    numbers = expr.numbers.union([number for number in other_numbers if rng.random() < share / 3])
-    return Task(variables, operators, constant=CONSTANT in expr.nodes or rng.random() < 0.6, numbers=numbers)
-
-
-def skeleton(expr: Expr, renamed: Mapping[str, str], kept_numbers: Collection[float] = ()) -> Expr:
-    """Variables renamed, and C in place of each part that holds no variable, unless all its numbers are kept."""
-    backwards: list[Node] = []
-    parts: list[tuple[int, bool]] = []  # of each finished operand: where it starts, and whether it holds a variable
-    for node in reversed(expr.nodes):
-        operands = [parts.pop() for _ in range(node.arity)]
-        start = operands[-1][0] if operands else len(backwards)
-        varies = node.kind == "variable" or any(own for _, own in operands)
-        if node.kind == "variable":
-            node = _shared_node("variable", renamed[node.name])
-        elif node.kind == "number" and node.value in kept_numbers:
-            node = _shared_node("number", spelling_of(node.value))
-        elif not varies and (not operands or CONSTANT in [backwards[own] for own, _ in operands]):
-            del backwards[start:]
-            node = CONSTANT
-        backwards.append(node)
-        parts.append((start, varies))
-    return Expr(tuple(backwards[::-1]))
-
-
-_shared_node = cache(Node)  # a large corpus has millions of nodes, but few different ones
 
 
 class _Grower:
