@@ -56,6 +56,11 @@ def require_count(name: str, value: object, least: int = 1, error: type[ExprgenE
         raise error(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+def quoted(text: str) -> str:
+    """A user's text, cut short enough for a message."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
 def one_line(error: BaseException | str) -> str:
     """A library's whole message as the cause in one of ours: its first line is often just a heading."""
     lines = [line for line in str(error).splitlines() if line.strip() != "^"]  # a pointer to the line above

@@ -47,6 +47,18 @@ def test_a_samples_own_text_scores_as_the_sample_does(real):
     assert len(usual) > 6 and scores.tolist() == pytest.approx(real.log_prob(usual).tolist(), abs=1e-3)
 
 
+@pytest.mark.parametrize("notation", ["infix", "prefix"])
+def test_a_variable_may_have_any_name(tiny_folder, notation):
+    generator = exprgen.load(tiny_folder, notation=notation)
+    task = Task(["exp", "x\u0307"], ["*"], False, numbers=[2], max_nodes=5, require_vars=True)
+    assert all(set(each.expr.variables) == set(task.vars) for each in generator.sample(task, 3, max_new_tokens=20))
+
+
+def test_a_variable_named_like_a_function_is_scored(tiny):
+    scores = [tiny.log_prob(f"sin({name})", Task([name], ["sin"])).item() for name in ("sin", "x")]
+    assert scores[0] == pytest.approx(scores[1])
+
+
 def test_a_prefix_model_scores_either_notation(tiny_folder):
     scores = exprgen.load(tiny_folder, notation="prefix").log_prob(["* x sin t", "x*sin(t)"], TASK).tolist()
     assert math.isfinite(scores[0]) and scores[0] == pytest.approx(scores[1])
@@ -58,8 +70,8 @@ def test_a_prefix_model_scores_either_notation(tiny_folder):
         ("x*cos(t)", TASK, "from column 3 on, at 'cos(t)': it does not list cos"),
         ("x*x_2", TASK, "from column 3 on, at 'x_2': it does not list x_2"),
         ("x**3", TASK, "from column 4 on, at '3': it does not list 3"),
-        ("sin(x + sin(t))", TASK, "from column 9 on, at 'sin(t))': that breaks forbid_inside"),
-        ("x*x*x*x*x*x", TASK, "from column 10 on, at '*x': that has 11 nodes"),
+        ("sin(x + sin(t))", TASK, "from column 9 on, at 'sin(t))': the formula breaks forbid_inside"),
+        ("x*x*x*x*x*x", TASK, "from column 10 on, at '*x': the formula has 11 nodes"),
         ("x", Task(["x", "t"], ["+"], require_vars=True), "at its end: require_vars asks for t too"),
         ("t*sin(t)", Task(["x", "t"], ["+"], template="?(x)*sin(?)"), "from column 1 on"),
         ("x - x", Task(["x"], ["-"], simplified=True), "not simplified"),

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from exprgen.cli.running import names
 from exprgen.expressions.notations import ENVELOPES, NOTATIONS
-from exprgen.expressions.own_operator import OWN_OPERATORS_HELP, imported_operators
+from exprgen.expressions.own_operator import Operator
+from exprgen.files.operator_imports import OWN_OPERATORS_HELP, imported_operators
 
 if TYPE_CHECKING:
     from exprgen.generator import Generator
@@ -32,11 +33,11 @@ def add_model(parser: ArgumentParser, default: str | None = "exp-a") -> None:
 
 
 def add_own_operators(parser: ArgumentParser) -> None:
-    parser.add_argument("--operators", type=names, default=[], metavar="MODULE:NAME", help=OWN_OPERATORS_HELP)
+    parser.add_argument("--own-ops", type=names, default=[], metavar="MODULE:NAME", help=OWN_OPERATORS_HELP)
 
 
-def own_operators(arguments: Namespace) -> tuple[str, ...]:
-    return imported_operators(arguments.operators)
+def own_operators(arguments: Namespace) -> tuple[Operator, ...]:
+    return imported_operators(arguments.own_ops)
 
 
 def add_steering(parser: ArgumentParser) -> None:

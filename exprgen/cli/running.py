@@ -11,7 +11,7 @@ from exprgen.errors import ExprgenError, ShortfallWarning
 from exprgen.models.processes import is_main
 
 # argparse would take a value such as "-,+" for another option.
-_MAY_START_WITH_MINUS = ("--ops", "--forbid-inside", "--prompt", "--task")
+_MAY_START_WITH_MINUS = ("--ops", "--forbid-inside", "--template", "--numbers", "--prompt", "--task")
 
 
 class Parser(argparse.ArgumentParser):

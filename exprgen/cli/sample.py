@@ -81,13 +81,9 @@ def run(arguments: Namespace) -> None:
 
 def _line(sample: Sample, format: str) -> str:
     if format == "jsonl":
-        task = sample.task
-        row: dict[str, object] = {
-            "vars": task.vars,
-            "ops": task.all_ops,
-            **({"nums": task.all_numbers} if task.all_numbers else {}),
-        }
-        row |= {"cons": "C" if task.constant else None, "expr": sample.text}
+        from exprgen.tasks.envelopes import json_header
+
+        row = json_header(sample.task) | {"vars": sample.task.vars, "expr": sample.text}
         return json.dumps({**row, "logprob": sample.logprob, "token_ids": sample.token_ids, "closed": sample.closed})
     if format == "text":
         return sample.text

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from exprgen.errors import ExpressionError
-from exprgen.expressions.meanings import array_function, definition
+from exprgen.expressions.definitions import array_function, definition
 from exprgen.expressions.nodes import OPERATOR_NODES, Node, fold
 from exprgen.expressions.operators import ATOM, POWER, SIGN, SUM
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.expressions.operators import OPERATORS
 
 

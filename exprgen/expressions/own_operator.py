@@ -1,11 +1,8 @@
 """`exprgen.Operator`: a function that the user adds to the built-in operators."""
 
 import inspect
-import os
-import pkgutil
 import re
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from exprgen.errors import ExpressionError, TaskError, one_line
@@ -14,8 +11,6 @@ from exprgen.expressions.operators import BY_SPELLING
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike
-
-OWN_OPERATORS_HELP = "your own operators or functions, with commas: such as scipy.special:erf"
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 _TAKEN = re.compile(r"C_*|pi|x_[0-9].*")
@@ -38,11 +33,15 @@ class Operator(str):
             raise TaskError(f"an operator's name is a letter and then up to 39 letters, digits or _, not {name!r}")
         if name.lower() in BY_SPELLING or _TAKEN.fullmatch(name):
             raise TaskError(f"the name {name!r} is taken; give the operator another")
-        if not callable(function) or not (sympy is None or callable(sympy)):
-            raise TaskError(f"operator {name} needs a function, and its SymPy form must be one too")
+        for given in (function, function if sympy is None else sympy):
+            if not callable(given):
+                raise TaskError(f"operator {name} needs a function, not a {type(given).__name__}")
         operator = super().__new__(cls, name)
         operator.function, operator.sympy = function, sympy
-        operator.arity = _argument_count(function) if arity is None else arity
+        # A NumPy ufunc would take an argument too many as the place for its result.
+        operator.arity = getattr(function, "nin", arity or _argument_count(function))
+        if arity not in (None, operator.arity):
+            raise TaskError(f"the function of operator {name} takes {operator.arity} argument(s), not {arity}")
         if operator.arity not in (1, 2):
             raise TaskError(f"operator {name} must take one argument or two; say which with arity=1 or arity=2")
         return operator
@@ -53,10 +52,13 @@ class Operator(str):
 
         arrays = [np.array(each, dtype=float) for each in np.broadcast_arrays(*operands)]  # it may write to them
         try:
-            values = np.broadcast_to(self.function(*arrays), arrays[0].shape)
-            return np.where(values.imag == 0, values.real, np.nan).astype(float, copy=False)
-        except (TypeError, ValueError) as error:
-            raise ExpressionError(f"operator {self} must work on whole arrays, as np.sin does: {error}") from error
+            values = np.asarray(self.function(*arrays))
+            real = np.where(values.imag == 0, values.real, np.nan).astype(float, copy=False)
+        except Exception as error:
+            raise ExpressionError(f"operator {self} failed on whole arrays: {one_line(error)}") from error
+        if real.shape != arrays[0].shape:
+            raise ExpressionError(f"operator {self} must give one value for each that it gets, as np.sin does")
+        return real
 
     def __eq__(self, other: object) -> bool:
         """Two of one name differ if their functions do, so that no cache can take one for the other."""
@@ -74,25 +76,8 @@ class Operator(str):
         return f"Operator({str(self)!r})"
 
 
-def imported_operators(paths: Iterable[str]) -> tuple[Operator, ...]:
-    """For the commands, which take a user's operators as `module:name`. The module may be in the current folder."""
-    found: list[Operator] = []
-    for path in paths:
-        sys.path.append(os.getcwd())
-        try:
-            operator = pkgutil.resolve_name(path)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise TaskError(f"cannot import the operator {path}: {one_line(error)}") from None
-        finally:
-            sys.path.remove(os.getcwd())
-        found.append(operator if isinstance(operator, Operator) else Operator(re.split("[.:]", path)[-1], operator))
-    return tuple(found)
-
-
 def _argument_count(function: Callable[..., Any]) -> int:
     """Those that it requires, or 0 if it does not tell."""
-    if hasattr(function, "nin"):  # a NumPy ufunc
-        return function.nin
     try:
         parameters = inspect.signature(getattr(function, "pyfunc", function)).parameters.values()  # of np.vectorize
     except ValueError:

@@ -7,10 +7,10 @@ from functools import lru_cache, partial
 
 from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
-from exprgen.errors import ExpressionError
+from exprgen.errors import ExpressionError, quoted
+from exprgen.expressions.definitions import definition, own_among
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.lark_files import open_grammar, unqualified
-from exprgen.expressions.meanings import definition, own_among
 from exprgen.expressions.nodes import CONSTANT, OPERATOR_NODES, Node, constant_name, operator_node
 from exprgen.expressions.notations import check_notation
 from exprgen.expressions.operators import BY_GRAMMAR_ALIAS, BY_SPELLING, FUNCTIONS
@@ -31,7 +31,8 @@ def parse(text: str, notation: str = "infix", *, vars: Collection[str] | None = 
     It may use every built-in operator, and each `Operator` among `ops`.
     """
     check_notation(notation)
-    return _parse_written(_parser(f"written_{notation}", own_among(ops)), text, vars)
+    own = own_among([ops] if isinstance(ops, str) else ops or ())
+    return _parse_written(_parser(f"written_{notation}", own), text, vars)
 
 
 def parse_with_holes(text: str, vars: Collection[str], ops: Iterable[str]) -> Expr:
@@ -92,7 +93,7 @@ def _parse(parser: Lark, text: str) -> _Nodes:
     try:
         return parser.parse(text)  # type: ignore[return-value]  # the builder returns nodes, not a Tree
     except UnexpectedInput as error:
-        shown = repr(text if len(text) <= 60 else text[:57] + "...")
+        shown = quoted(text)
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise ExpressionError(f"{shown} ends too early" if text else "the formula is empty") from None
         found = error.char if isinstance(error, UnexpectedCharacters) else str(getattr(error, "token", ""))[:20]

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from exprgen.expressions.definitions import array_function
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.meanings import array_function
 from exprgen.expressions.nodes import OPERATOR_NODES, Node
 from exprgen.expressions.normal_form import CONSTANT_TEXT, Form, normal_form
 from exprgen.expressions.own_operator import Operator

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import sympy
 
-from exprgen.errors import ExpressionError
-from exprgen.expressions.meanings import array_function, definition
+from exprgen.errors import ExpressionError, one_line
+from exprgen.expressions.definitions import array_function, definition
 from exprgen.expressions.nodes import Node, fold
 from exprgen.expressions.operators import ATOM, OPERATORS, PRODUCT, SUM
 from exprgen.expressions.own_operator import Operator
@@ -54,7 +54,10 @@ def _apply(name: str, *operands: _Term) -> _Term:
         return sympy.Float(value), value
     if name == "**" and terms[1].is_number and not abs(complex(terms[1])) <= _MAX_EXACT_EXPONENT:
         terms[1] = terms[1].evalf()
-    term = _sympy_function(name)(*terms)
+    try:
+        term = _sympy_function(name)(*terms)
+    except TypeError as error:
+        raise ExpressionError(f"{name} has no SymPy form for these arguments: {one_line(error)}") from error
     if (value is None or math.isnan(value)) and term.is_number and term.is_real:  # x/x has become 1
         value = float(term)
     return term, value

@@ -17,26 +17,26 @@ _HOLE = Node("hole", "?")
 
 @dataclass(frozen=True)
 class Template:
-    frame: Expr  # with a node for each hole
+    outline: Expr  # with a node for each hole
     holes: tuple[tuple[str, ...], ...]  # from the left, the variables that each may use
 
     def filled(self, fillings: Sequence[Expr]) -> Expr:
         unused = iter(fillings)
         return Expr(
-            tuple(each for node in self.frame.nodes for each in (next(unused).nodes if node == _HOLE else [node]))
+            tuple(each for node in self.outline.nodes for each in (next(unused).nodes if node == _HOLE else [node]))
         )
 
     def spans_in(self, filled: Expr) -> list[slice]:
         """For each hole, the nodes that fill it."""
         spans, place = [], 0
-        for node in self.frame.nodes:
+        for node in self.outline.nodes:
             end = filled.end_of_part(place) if node == _HOLE else place + 1
             spans += [slice(place, end)] * (node == _HOLE)
             place = end
         return spans
 
     def renamed(self, names: Mapping[str, str]) -> Template:
-        return Template(self.frame.renamed(names), tuple(tuple(names[name] for name in hole) for hole in self.holes))
+        return Template(self.outline.renamed(names), tuple(tuple(names[name] for name in hole) for hole in self.holes))
 
 
 @lru_cache(maxsize=256)
@@ -58,4 +58,6 @@ def read_template(text: str, variables: tuple[str, ...], own: tuple[Operator, ..
 
 def _listed_in(hole: str) -> tuple[str, ...]:
     _, bracket, inside = hole.removesuffix(")").partition("(")
+    if bracket and not inside.strip():
+        raise TaskError("a hole lists its variables, as ?(x, y); write a plain ? for one that may use all")
     return tuple(dict.fromkeys(name.strip() for name in inside.split(","))) if bracket else ()

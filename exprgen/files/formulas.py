@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from exprgen.errors import DataError, ExprgenError
 from exprgen.expressions.expr import Expr
+from exprgen.expressions.own_operator import Operator
 from exprgen.expressions.parsing import parse
 from exprgen.files.delimited import Sought
 from exprgen.files.rows import TableRow, find_column, folded, open_text
@@ -36,7 +37,7 @@ def read_formulas(
     column: str | None = None,
     notation: str = "infix",
     vars: Collection[str] = (),
-    own: tuple[str, ...] = (),
+    own: tuple[Operator, ...] = (),
 ) -> Iterator[Entry]:
     if column or is_hub_id(source) or Path(source).suffix.lower() in (*DELIMITED, *JSON_LINES, *WORKBOOKS, ".parquet"):
         rows = _formula_cells(source, column, notation, vars, own)
@@ -85,7 +86,7 @@ def _heading_fault(text: str) -> str:
 
 
 def _formula_cells(
-    source: str, column: str | None, notation: str, vars: Collection[str], own: tuple[str, ...]
+    source: str, column: str | None, notation: str, vars: Collection[str], own: tuple[Operator, ...]
 ) -> Iterator[TableRow]:
     """Of each row of a table, the formula or record that it holds."""
     is_formula = partial(_looks_like_formula, notation=notation, own=own)
@@ -114,7 +115,7 @@ def _formula_cells(
         yield TableRow(place, value, fault)
 
 
-def _looks_like_formula(text: str, notation: str, own: tuple[str, ...]) -> bool:
+def _looks_like_formula(text: str, notation: str, own: tuple[Operator, ...]) -> bool:
     """A lone word or a date parses too, but tells nothing."""
     try:
         expr = parse(text, notation, ops=own)
@@ -156,7 +157,7 @@ def _second_header_fault(where: str, cells: dict[str, str], chosen: str) -> str 
     return None
 
 
-def _read(value: Any, notation: str, vars: Collection[str], own: tuple[str, ...]) -> tuple[Expr, Task | None]:
+def _read(value: Any, notation: str, vars: Collection[str], own: tuple[Operator, ...]) -> tuple[Expr, Task | None]:
     if isinstance(value, str):
         value = _without_markers(value)
         if value.startswith("{"):
@@ -180,7 +181,9 @@ def _read(value: Any, notation: str, vars: Collection[str], own: tuple[str, ...]
 
 
 @lru_cache(maxsize=2**17)  # records repeat their tasks
-def _task(vars: tuple[str, ...], ops: tuple[str, ...], constant: bool, numbers: tuple, own: tuple[str, ...]) -> Task:
+def _task(
+    vars: tuple[str, ...], ops: tuple[str, ...], constant: bool, numbers: tuple, own: tuple[Operator, ...]
+) -> Task:
     by_name = {str(operator): operator for operator in own}
     return Task(vars, [by_name.get(name, name) for name in ops], constant, numbers=numbers)
 

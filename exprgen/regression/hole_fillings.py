@@ -1,6 +1,6 @@
 """Ways to fill a template's holes. Each constant's node has its value as its name, so the two travel together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 
 from exprgen.expressions.expr import Expr
@@ -35,9 +35,13 @@ def blank(expr: Expr) -> Expr:
 
 def fittable(found: Expr, task: Task) -> Expr:
     """A formula that a search found, with constants again in place of its numbers. Round and listed ones stay."""
+    return with_constants_for(found, lambda number: number % 0.5 != 0 and number not in task.numbers)
+
+
+def with_constants_for(expr: Expr, is_free: Callable[[float], bool]) -> Expr:
     nodes: list[Node] = []
-    for node in found.nodes:
-        if node.kind == "number" and node.value % 0.5 and node.value not in task.numbers:
+    for node in expr.nodes:
+        if node.kind == "number" and is_free(node.value):
             is_negative = nodes[-1:] == [OPERATOR_NODES["neg"]]
             nodes[len(nodes) - is_negative :] = [Node("constant", repr(-node.value if is_negative else node.value))]
         else:

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from exprgen.expressions.definitions import array_function
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.meanings import array_function
 from exprgen.expressions.nodes import Node
 from exprgen.expressions.own_operator import Operator
 

@@ -48,7 +48,6 @@ class Study:
         self._writer = Writer(
             table.names, task.ops, task.numbers, prefers_repeats=task.limits.max_constants is not None
         )
-        self._plain_numbers = sorted({1, *task.numbers} - {0})
         self._kind = ErrorKind.ABSOLUTE if has_error_bars else ErrorKind.MIXED
         self._sample = table.sample(_SEARCH_ROWS)
         self.interrupted = False
@@ -134,6 +133,8 @@ class Study:
     def _may_lead_somewhere(self, formula: Sum) -> bool:
         """Whether it would be within the task's limits if no coefficient needed a constant."""
         written = self._writer.write(_without_coefficients(formula))
+        if written and self._task.numbers:  # a number added to a sum may be a listed one, too
+            return self._task.has_room_for(written.skeleton.with_constants([1] * len(written.constants)))
         return written is not None and self._task.has_room_for(written.skeleton)
 
     def _written(self, fit: Fit) -> Written | None:
@@ -141,10 +142,7 @@ class Study:
         formula = in_units(fit.formula, self._table.column_scales, self._table.scale)
         while True:
             gaps = [
-                (abs(np.log(abs(term.coefficient) / number)), term, number)
-                for term in terms(formula)
-                if abs(term.coefficient) not in self._plain_numbers
-                for number in self._plain_numbers
+                (gap, term, number) for term in terms(formula) for gap, number in [self._nearest_plain(term)] if gap
             ]
             gap, term, number = min(gaps, key=lambda each: each[0], default=(math.inf, ONE, 1))
             written = self._writer.write(formula)
@@ -153,6 +151,11 @@ class Study:
             if not gap < math.log(2):
                 return None
             formula = replaced(formula, term, Term(math.copysign(number, term.coefficient), term.factors))
+
+    def _nearest_plain(self, term: Term) -> tuple[float, float]:
+        """The log distance from its coefficient to the nearest number that takes no constant, and that number."""
+        gaps = np.abs(np.log(abs(term.coefficient) / self._writer.plain_numbers))
+        return float(gaps.min()), float(self._writer.plain_numbers[gaps.argmin()])
 
     def _obeys(self, written: Written) -> bool:
         has_all = len(written.skeleton.variables) == len(self._task.vars) or not self._task.require_vars

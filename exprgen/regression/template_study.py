@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.nodes import CONSTANT, Node
+from exprgen.expressions.nodes import Node
 from exprgen.expressions.template import Template
 from exprgen.regression import hole_fillings
 from exprgen.regression.constants import quick_search, thorough_search
@@ -45,10 +45,11 @@ class _Fit:
 class TemplateStudy(Study):
     def __init__(self, table: Table, task: Task, template: Template, has_error_bars: bool = False) -> None:
         super().__init__(table, task, has_error_bars)
-        self._template, self._rows = template, table.rows(self._sample, self._kind)
+        self._template = template
         self._fits: dict[Expr, _Fit] = {}  # the best of each shape
 
     def _search(self, max_time: float, max_fits: float, proposals: Proposals | None, progress: bool) -> Findings:
+        self._rows = self._table.rows(self._sample, self._kind)
         self._start, self._max_time, self._fits_left = time.monotonic(), max_time, max_fits
         try:
             with progress_bar(max_time, progress) as bar:
@@ -137,7 +138,7 @@ class TemplateStudy(Study):
             return
         own = {name: columns[name][usable] for name in variables}
         table = Table(own, aims[usable], (weights[usable] / weights[usable].max()) ** 2, held_out=0.2, seed=fits)
-        room = self._task.max_nodes and self._task.max_nodes - self._template.frame.size + 1
+        room = self._task.max_nodes and self._task.max_nodes - self._template.outline.size + 1
         task = replace(self._task, vars=variables, max_nodes=room, require_vars=False, template=None)
         study = Study(table, task, has_error_bars=True)
         front = study.run(self._seconds_left(), fits).front
@@ -155,12 +156,13 @@ class TemplateStudy(Study):
         rows = self._final_rows(predict, kind)
         finalists = sorted(filter(self._may_win, self._fits.values()), key=lambda fit: fit.cost)[:_FINALISTS]
         refitted = filter(None, (self._fitted(each.expr, rows) for each in finalists))
+        sizes = {fit: self._as_counted(fit.expr).size for fit in refitted}
 
         def finding(fit: _Fit) -> Finding | None:
             expr = self._rounded(self._as_written(fit.expr), rows)
-            return scored(expr, fit.expr.size, self._table, kind, rows.mean)
+            return scored(expr, sizes[fit], self._table, kind, rows.mean)
 
-        return recommended_among({fit: fit.expr.size for fit in refitted}, finding, rows, kind)
+        return recommended_among(sizes, finding, rows, kind)
 
     def _best(self) -> _Fit | None:
         return min(filter(self._may_win, self._fits.values()), key=lambda fit: fit.cost, default=None)
@@ -169,11 +171,9 @@ class TemplateStudy(Study):
         return not self._task.require_vars or len(fit.expr.variables) == len(self._task.vars)
 
     def _as_counted(self, expr: Expr) -> Expr:
-        """To the task, a number that it does not list is a constant."""
-        listed = {*self._task.numbers, *self._template.frame.numbers}
-        return Expr(
-            tuple(CONSTANT if each.kind == "number" and each.value not in listed else each for each in expr.nodes)
-        )
+        """To the task, a number that it does not list is a constant, which takes its sign along."""
+        listed = {*self._task.numbers, *self._template.outline.numbers}
+        return hole_fillings.with_constants_for(expr, lambda number: number not in listed)
 
     def _as_written(self, expr: Expr) -> Written:
         return Written(expr.renamed(dict(zip(self._task.vars, self._table.names, strict=True))), values_of(expr))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 from lark import Lark, UnexpectedInput
 
@@ -31,13 +32,11 @@ class Format:
         return self.delimiters[1] or None
 
     def prompt(self, task: Task) -> str:
-        ops, numbers = task.all_ops, task.all_numbers
+        header = json_header(task)
         if self.envelope == "json":
-            header = {"vars": task.model_vars, "ops": ops, **({"nums": numbers} if numbers else {})}
-            return json.dumps({**header, "cons": "C" if task.constant else None})[:-1] + ', "expr":'
-        lists = {"vars": task.model_vars, "oper": ops, **({"nums": numbers} if numbers else {})}
-        lines = [f"{name}: {', '.join(symbols)}\n" for name, symbols in lists.items()]
-        return f"{''.join(lines)}cons: {'C' if task.constant else 'none'}\nexpr:"
+            return json.dumps(header)[:-1] + ', "expr":'
+        lines = [f"{name.replace('ops', 'oper')}: {', '.join(header[name])}\n" for name in header if name != "cons"]
+        return f"{''.join(lines)}cons: {header['cons'] or 'none'}\nexpr:"
 
     def spell(self, expr: Expr) -> str:
         return expr.infix() if self.notation == "infix" else expr.prefix()
@@ -68,3 +67,9 @@ class Format:
 @cache
 def record_parser(format: Format, start: str = "start") -> Lark:
     return open_grammar(format.envelope, f"extended_{format.notation}", start=start)
+
+
+def json_header(task: Task) -> dict[str, Any]:
+    """The fields of a record before its expression. A task without numbers has no field for them."""
+    numbers = {"nums": task.all_numbers} if task.all_numbers else {}
+    return {"vars": task.model_vars, "ops": task.all_ops, **numbers, "cons": "C" if task.constant else None}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.expressions.operators import ATOM, BINARY, POWER, SUM
 from exprgen.tasks.limits import BINARY_TERMINALS, Limits, OpenOperator, Shape
 

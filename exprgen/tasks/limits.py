@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from exprgen.expressions.meanings import own_among
+from exprgen.expressions.definitions import own_among
 from exprgen.expressions.operators import FUNCTIONS, LISTABLE
 from exprgen.expressions.own_operator import Operator
 from exprgen.tasks.ending_search import MAX_REMEMBERED, EndingSearch
@@ -52,7 +52,7 @@ class TaskLimits(NamedTuple):
     max_constants: int | None
     require_vars: bool
     forbid_inside: Bans
-    half_is_number: bool = False  # then `** a 0.5` is a power like any other
+    half_is_number: bool = False
     alike: tuple[int, ...] = ()  # bit masks of variables that cost the same to write, and may stand in the same places
 
     @property

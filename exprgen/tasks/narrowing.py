@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
+from exprgen.expressions.definitions import definition
 from exprgen.expressions.lark_files import unqualified
-from exprgen.expressions.meanings import definition
 from exprgen.expressions.operators import ATOM, BY_GRAMMAR_ALIAS
 from exprgen.tasks.envelopes import Format, record_parser
 from exprgen.tasks.limits import terminal_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.tasks.limits import BINARY_TERMINALS, Doubt, Limits, Nesting, OpenOperator, Shape
 
 _DOUBTS = {"*": Doubt.PRODUCT_OR_NEGATION, "**": Doubt.POWER_OR_ROOT}

@@ -91,13 +91,15 @@ class Quota:
         return self.points is None and not self.unique and not self.task.simplified
 
     def _accepts(self, sample: Sample) -> bool:
-        if self.unique:
-            if (key := identity(sample.expr)) in self._keys:
-                return False
-            self._keys.add(key)
-        if self.task.simplified and needless_part(sample.expr):
+        expr = sample.expr
+        key = identity(expr) if self.unique else None
+        if key in self._keys or (self.task.simplified and needless_part(expr)):
             return False
-        return self.points is None or bool(np.isfinite(sample.expr.evaluate(self.points)).all())
+        if self.points is not None and not np.isfinite(expr.evaluate(self.points)).all():
+            return False
+        if key:  # only now, since another form of a refused expression may pass
+            self._keys.add(key)
+        return True
 
     def _draw_limit(self) -> int:
         return self.max_draws or max(DRAWS_PER_SAMPLE * self.n, MAX_FRUITLESS_DRAWS)

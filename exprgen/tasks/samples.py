@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from exprgen.expressions.expr import Expr
-from exprgen.expressions.parsing import parse_canonical
 from exprgen.sampling.settings import Settings
 from exprgen.tasks.task import Task
 
@@ -26,9 +25,7 @@ class Sample:
 
     @cached_property
     def expr(self) -> Expr:
-        if self.task.all_numbers or self.task.own_operators:
-            return self.task.parse(self.text, self.notation)
-        return self.task.to_user_expr(parse_canonical(self.model_text, self.notation))
+        return self.task.read_sample(self.model_text, self.notation)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sample) and (self.task, self.token_ids, self.settings) == (

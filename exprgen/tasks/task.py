@@ -7,17 +7,17 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from exprgen.errors import TaskError, require_count
+from exprgen.expressions.definitions import definition, own_among
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.literals import checked_numbers, spelling_of
-from exprgen.expressions.meanings import definition, own_among
 from exprgen.expressions.nodes import constant_name
 from exprgen.expressions.operators import BINARY
 from exprgen.expressions.own_operator import Operator
-from exprgen.expressions.parsing import parse_for_task
+from exprgen.expressions.parsing import parse_canonical, parse_for_task
 from exprgen.expressions.template import Template, read_template
+from exprgen.tasks.arguments import checked_bans, checked_operators, checked_variables
 from exprgen.tasks.limits import Bans, TaskLimits
 from exprgen.tasks.prefix_limits import PrefixLimits
-from exprgen.tasks.symbols import checked_bans, checked_operators, checked_variables
 from exprgen.tasks.template_limits import TemplateLimits
 
 MODEL_VARIABLE = re.compile(r"x_[1-9][0-9]*")
@@ -115,13 +115,20 @@ class Task:
     def all_ops(self) -> tuple[str, ...]:
         """With those that only the template has."""
         template = self.user_template
-        return tuple(sorted(template.frame.operators.union(self.ops))) if template else self.ops
+        return tuple(sorted(template.outline.operators.union(self.ops))) if template else self.ops
 
     @property
     def all_numbers(self) -> tuple[str, ...]:
         """With those that only the template has, and as they are spelt."""
         template = self.user_template
-        return tuple(map(spelling_of, sorted(template.frame.numbers.union(self.numbers)) if template else self.numbers))
+        return tuple(
+            map(spelling_of, sorted(template.outline.numbers.union(self.numbers)) if template else self.numbers)
+        )
+
+    @property
+    def half_is_number(self) -> bool:
+        """Then the prefix `** a 0.5` is a power like any other, and no `sqrt`."""
+        return "0.5" in self.all_numbers
 
     @property
     def has_limits(self) -> bool:
@@ -143,21 +150,26 @@ class Task:
             self.max_constants if self.constant else 0,
             self.require_vars,
             self.forbid_inside,
-            half_is_number="0.5" in self.all_numbers,
+            self.half_is_number,
         )
 
     def parse(self, text: str, notation: str) -> Expr:
         """A formula in the user's names."""
-        return parse_for_task(text, notation, self.vars, self.ops, "0.5" in self.all_numbers)
+        return parse_for_task(text, notation, self.vars, self.ops, self.half_is_number)
+
+    def read_sample(self, model_text: str, notation: str) -> Expr:
+        """What the model wrote, as an expression in the user's names."""
+        if self.all_numbers or self.own_operators:
+            expr = parse_for_task(model_text, notation, (), self.ops, self.half_is_number)
+        else:
+            expr = parse_canonical(model_text, notation)  # which is faster
+        names = self._user_names()
+        return expr.renamed(names) if names else expr
 
     def to_user_text(self, text: str) -> str:
         """The model's text under the user's names."""
         names = self._user_names()
         return _MODEL_NAME.sub(lambda match: names[match[0]], text) if names else text
-
-    def to_user_expr(self, expr: Expr) -> Expr:
-        names = self._user_names()
-        return expr.renamed(names) if names else expr
 
     def unlisted(self, expr: Expr) -> list[str]:
         """The symbols of `expr` that this task does not offer."""
@@ -172,13 +184,13 @@ class Task:
         ]
         return symbols + list(dict.fromkeys(leaves))
 
-    def has_room_for(self, expr: Expr) -> bool:
-        """Whether `expr` keeps to `max_nodes`, the limit on constants and `forbid_inside`."""
+    def exceeded_limit(self, expr: Expr) -> str | None:
+        """How `expr` breaks `max_nodes`, the limit on constants or `forbid_inside`, if it does."""
         most_constants = self.max_constants if self.constant else 0
-        if expr.size > (self.max_nodes or expr.size) or (
-            most_constants is not None and expr.constant_count > most_constants
-        ):
-            return False
+        if self.max_nodes is not None and expr.size > self.max_nodes:
+            return f"has {expr.size} nodes, but max_nodes is {self.max_nodes}"
+        if most_constants is not None and expr.constant_count > most_constants:
+            return f"has {expr.constant_count} constant(s), but the task allows {most_constants}"
         bans = dict(self.forbid_inside)
 
         def operators_within(name: str, *operands: frozenset[str] | None) -> frozenset[str] | None:
@@ -188,12 +200,15 @@ class Task:
                 return None
             return frozenset([listed]).union(*inner)
 
-        return not bans or expr.fold(lambda _: frozenset(), operators_within) is not None
+        return "breaks forbid_inside" if bans and expr.fold(lambda _: frozenset(), operators_within) is None else None
+
+    def has_room_for(self, expr: Expr) -> bool:
+        return self.exceeded_limit(expr) is None
 
     def __repr__(self) -> str:
         shown: dict[str, Any] = {"vars": list(self.vars), "ops": list(self.ops)}
         for field in fields(self)[2:]:
-            if (value := getattr(self, field.name)) != (default := getattr(_PLAIN, field.name)):
+            if (value := getattr(self, field.name)) != (default := getattr(_DEFAULTS, field.name)):
                 shown[field.name] = list(value) if default == () else value
         if self.forbid_inside:
             shown["forbid_inside"] = {key: list(inner) for key, inner in self.forbid_inside}
@@ -214,14 +229,10 @@ def _check_names_differ(task: Task) -> None:
 
 
 def _check_template(task: Task, template: Template) -> None:
-    frame = template.frame
-    if (most := task.limits.max_constants) is not None and frame.constant_count > most:
-        raise TaskError(f"the template has {frame.constant_count} constants, but the task allows {most}")
-    if task.max_nodes is not None and frame.size > task.max_nodes:
-        raise TaskError(f"the template needs {frame.size} nodes, but max_nodes is {task.max_nodes}")
-    if not task.has_room_for(frame):
-        raise TaskError("the template itself breaks forbid_inside")
-    placed = {*frame.variables, *(name for hole in template.holes for name in hole)}
+    outline = template.outline
+    if cause := task.exceeded_limit(outline):
+        raise TaskError(f"the template itself {cause}")
+    placed = {*outline.variables, *(name for hole in template.holes for name in hole)}
     if task.require_vars and (left := [name for name in task.vars if task.model_names[name] not in placed]):
         raise TaskError(f"require_vars asks for {left[0]}, but the template has no place for it")
     if not TemplateLimits(task.limits, template, "prefix").can_be_met:
@@ -244,4 +255,4 @@ def _check_required_variables(task: Task) -> None:
         raise TaskError(f"forbid_inside leaves no way to join the {count} variables that require_vars asks for")
 
 
-_PLAIN = Task(["x"], [])  # it holds every default
+_DEFAULTS = Task(["x"], [])

@@ -12,8 +12,8 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
+from exprgen.expressions.definitions import definition
 from exprgen.expressions.literals import spelling_of
-from exprgen.expressions.meanings import definition
 from exprgen.expressions.operators import ATOM
 from exprgen.expressions.template import Template
 from exprgen.tasks.ending_search import MAX_REMEMBERED, EndingSearch
@@ -38,10 +38,10 @@ type Readings = frozenset[Reading]
 class TemplateLimits:
     def __init__(self, limits: TaskLimits, template: Template, notation: str) -> None:
         self._arguments, self._is_infix = (limits, template, notation), notation == "infix"
-        self._pieces, frame = pieces_of(template, notation), template.frame
+        self._pieces, outline = pieces_of(template, notation), template.outline
         # The fixed part may have operators and numbers that the holes may not.
         self._holes = LIMITS_IN[notation](limits)
-        ops, numbers = tuple(sorted(frame.operators.union(limits.ops))), tuple(map(spelling_of, frame.numbers))
+        ops, numbers = tuple(sorted(outline.operators.union(limits.ops))), tuple(map(spelling_of, outline.numbers))
         self._fixed = LIMITS_IN[notation](limits._replace(ops=ops, numbers=numbers))
         bits = self._holes.leaves
         # For each piece, the variables that it can take as a hole.
@@ -49,9 +49,9 @@ class TemplateLimits:
             sum(bits[name] for name in each.variables) if isinstance(each, Hole) else 0 for each in self._pieces
         ]
         self._variables = {bit: name for name, bit in bits.items() if bit}
-        self._frame_size = frame.size
-        self._bytes_a_piece = self._holes.bytes_a_leaf + max(map(len, [*frame.operators, *numbers]), default=0)
-        fixed = sum(bits[terminal_of(name)] for name in frame.variables)
+        self._outline_size = outline.size
+        self._bytes_a_piece = self._holes.bytes_a_leaf + max(map(len, [*outline.operators, *numbers]), default=0)
+        fixed = sum(bits[terminal_of(name)] for name in outline.variables)
         start = self._holes.start
         self.start: Readings = frozenset([Reading(start._replace(missing=start.missing & ~fixed), 0)])
         self.step = lru_cache(MAX_REMEMBERED)(self._step)
@@ -144,7 +144,7 @@ class TemplateLimits:
             yield from map(self._clipped, self._read(reading, terminal, in_ending=True))
 
     def _clipped(self, reading: Reading) -> Reading:
-        return reading._replace(shape=self._holes.clipped(reading.shape, self._frame_size, reading.outside))
+        return reading._replace(shape=self._holes.clipped(reading.shape, self._outline_size, reading.outside))
 
     def _find_ending_terminals(self, reading: Reading) -> list[str]:
         shape, place, outside, brackets = reading

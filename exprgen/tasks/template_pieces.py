@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from exprgen.expressions.definitions import definition
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.literals import spelling_of
-from exprgen.expressions.meanings import definition
 from exprgen.expressions.nodes import Node
 from exprgen.expressions.operators import ATOM, POWER, SIGN, SUM
 from exprgen.expressions.template import Template
@@ -26,7 +26,7 @@ type Piece = str | Hole
 
 
 def pieces_of(template: Template, notation: str) -> list[Piece]:
-    nodes = template.frame.nodes
+    nodes = template.outline.nodes
     precedences = [own for node, own in zip(nodes, _precedences(nodes), strict=True) if node.kind == "hole"]
     holes = (
         Hole(frozenset(map(terminal_of, names)), own) for names, own in zip(template.holes, precedences, strict=True)

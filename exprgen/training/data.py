@@ -12,8 +12,9 @@ from tqdm import tqdm
 
 from exprgen.errors import DataError, ExprgenError
 from exprgen.expressions.literals import checked_numbers
-from exprgen.expressions.own_operator import imported_operators
+from exprgen.expressions.own_operator import Operator
 from exprgen.files.formulas import Entry, read_formulas
+from exprgen.files.operator_imports import imported_operators
 from exprgen.tasks.corpora import corpus
 from exprgen.tasks.rows import CORPUS_OPERATORS, Row, is_held_out, skeleton, widened_task
 from exprgen.tasks.task import MODEL_VARIABLE
@@ -46,7 +47,7 @@ def training_rows(
 def _user_rows(source: str, settings: TrainSettings, fitting: Callable[[Row], Row]) -> Iterator[Row]:
     rng = random.Random(settings.seed)
     declared, numbers, paths = (
-        (names or "").replace(",", " ").split() for names in (settings.vars, settings.numbers, settings.operators)
+        (names or "").replace(",", " ").split() for names in (settings.vars, settings.numbers, settings.own_ops)
     )
     kept_numbers, own = checked_numbers(numbers), imported_operators(paths)
     entries = read_formulas(source, settings.column, settings.data_notation or "infix", declared, own)
@@ -65,7 +66,7 @@ def _user_rows(source: str, settings: TrainSettings, fitting: Callable[[Row], Ro
         print(f"skipped {skipped:,} rows in all", file=sys.stderr)
 
 
-def _to_row(entry: Entry, rng: random.Random, own: tuple[str, ...], kept_numbers: tuple[float, ...]) -> Row:
+def _to_row(entry: Entry, rng: random.Random, own: tuple[Operator, ...], kept_numbers: tuple[float, ...]) -> Row:
     if entry.expr is None:
         raise DataError(entry.fault)
     if entry.task is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from exprgen.errors import SettingError, require_count
 from exprgen.expressions.notations import ENVELOPES, NOTATIONS
-from exprgen.expressions.own_operator import OWN_OPERATORS_HELP
+from exprgen.files.operator_imports import OWN_OPERATORS_HELP
 
 CORPUS_NAMES = ("random", "laws")
 
@@ -24,7 +24,7 @@ class TrainSettings:
     data_notation: str | None = _option(None, "the data's notation, if not infix", choices=NOTATIONS)
     vars: str | None = _option(None, "names in the data that are variables although they look special: C, pi")
     numbers: str | None = _option(None, "numbers in the data to keep, and not turn into C: such as 2,3,0.5,pi")
-    operators: str | None = _option(None, OWN_OPERATORS_HELP, metavar="MODULE:NAME")
+    own_ops: str | None = _option(None, OWN_OPERATORS_HELP, metavar="MODULE:NAME")
     skip_bad_rows: bool = _option(False, "report rows that cannot be read and go on without them")
     rows: int | None = _option(None, "training rows (default: 4000 of the corpus, or all the data)", type=int)
     envelope: str = _option("json", "the record round the expression", choices=ENVELOPES)
@@ -78,8 +78,8 @@ class TrainSettings:
         for name, limit in (("lora_dropout", 1), ("weight_decay", 1), ("seed", 2**32)):
             if not 0 <= getattr(self, name) < limit:
                 raise SettingError(f"{flag(name)} must be at least 0 and below {limit}, not {getattr(self, name)}")
-        if self.data is None and (self.column or self.data_notation or self.vars or self.numbers or self.operators):
-            raise SettingError("--column, --data-notation, --vars, --numbers and --operators need --data")
+        if self.data is None and (self.column or self.data_notation or self.vars or self.numbers or self.own_ops):
+            raise SettingError("--column, --data-notation, --vars, --numbers and --own-ops need --data")
         if self.data is not None and self.corpus != "random":
             raise SettingError("give --data or --corpus, not both")
         if self.hub_public and not self.push_to_hub:

@@ -26,9 +26,17 @@ def test_a_users_operator_is_used(law):
     assert found(law, ops=OWN).recommended_.size <= 9
 
 
-def test_listed_numbers_need_no_constant():
-    expr = found(lambda d: 0.5 * d.m * d.x**2, constant=False, numbers=[2, 0.5]).expr_
-    assert expr.numbers == {2, 0.5}
+@pytest.mark.parametrize(
+    ("law", "numbers"),
+    [
+        (lambda d: 0.5 * d.m * d.x**2, [2, 0.5]),
+        (lambda d: d.x / d.t + 2, [2]),
+        (lambda d: -d.x * d.t / 3, [3]),
+        (lambda d: 2 * np.pi * d.x, [2, np.pi]),
+    ],
+)
+def test_listed_numbers_need_no_constant(law, numbers):
+    assert found(law, constant=False, numbers=numbers).expr_.numbers == set(numbers)
 
 
 def test_every_formula_on_the_front_fits_the_template():

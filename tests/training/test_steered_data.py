@@ -25,7 +25,7 @@ def rows_of(path, **options):
 
 def test_chosen_numbers_are_kept_and_the_rest_become_constants(tmp_path):
     (path := tmp_path / "formulas.txt").write_text(FORMULAS)
-    rows = rows_of(path, numbers="2,pi", operators=OWN)
+    rows = rows_of(path, numbers="2,pi", own_ops=OWN)
     assert {str(row.expr) for row in rows} == {"C*x_1*x_2**2", "sin(2*pi*x_1)*C", "erf(x_1/sqrt(2))", "hypot(x_1, C)"}
     assert not any(row.task.unlisted(row.expr) for row in rows)
 
@@ -49,12 +49,12 @@ def test_the_law_corpus_has_every_operator_and_rows_with_and_without_numbers():
 
 def test_an_adapter_trains_and_samples_with_them_from_the_shell(tmp_path, capsys, settings):
     (path := tmp_path / "formulas.txt").write_text(FORMULAS)
-    train(replace(settings, data=str(path), numbers="2", operators=OWN, epochs=1, grammar_loss=True), tmp_path / "a")
-    words = ["--vars", "x,t", "--ops", "*", "--operators", OWN, "--numbers", "2", "--template", "erf(?(x))*?"]
+    train(replace(settings, data=str(path), numbers="2", own_ops=OWN, epochs=1, grammar_loss=True), tmp_path / "a")
+    words = ["--vars", "x,t", "--ops", "*", "--own-ops", OWN, "--numbers", "2", "--template", "erf(?(x))*?"]
     out = tmp_path / "samples.jsonl"
     assert run_cli(capsys, "sample", "--model", tmp_path / "a", *words, "-n", 5, "--max-nodes", 8, "--out", out)[0] == 0
     assert all(json.loads(line)["expr"].startswith("erf(") for line in out.read_text().splitlines())
-    assert run_cli(capsys, "check", out, "--operators", OWN)[0] == 0
+    assert run_cli(capsys, "check", out, "--own-ops", OWN)[0] == 0
     assert run_cli(capsys, "check", out)[0] == 1
-    status, _, error = run_cli(capsys, "check", out, "--operators", "no_such_module:f")
+    status, _, error = run_cli(capsys, "check", out, "--own-ops", "no_such_module:f")
     assert status == 2 and "cannot import the operator no_such_module:f" in error

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.expressions.meanings import array_function
+from exprgen.expressions.definitions import array_function
 
 BRACKETS = ""  # in place of a function's name
 

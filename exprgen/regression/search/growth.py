@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.regression.search.fits import Fit, Handle, Rows, Slopes
 from exprgen.regression.search.formulas import BRACKETS, Call, Factor, Sum, Term, call, product, replaced, total
 from exprgen.regression.search.pool import Pool, first_pool, orthonormal, outside

@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.regression.search.fits import Rows
 from exprgen.regression.search.formulas import BRACKETS, ONE, Sum, Term, call, complexity, shape, total
 from exprgen.regression.search.pool import Pool, binary_calls

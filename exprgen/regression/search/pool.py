@@ -6,7 +6,7 @@ from itertools import combinations, islice, permutations, product
 
 import numpy as np
 
-from exprgen.expressions.meanings import definition
+from exprgen.expressions.definitions import definition
 from exprgen.regression.search.fits import Rows
 from exprgen.regression.search.formulas import ONE, Call, Factor, Term, call, complexity
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from exprgen.expressions.meanings import array_function
+from exprgen.expressions.definitions import array_function
 from exprgen.regression.search.formulas import BRACKETS, ONE, Factor, Term, call
 from exprgen.regression.search.pool import lowest
 

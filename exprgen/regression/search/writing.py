@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from exprgen.expressions.definitions import array_function
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.literals import spelling_of
-from exprgen.expressions.meanings import array_function
 from exprgen.expressions.nodes import CONSTANT, Node, operator_node
 from exprgen.expressions.operators import EVEN, ODD
 from exprgen.regression.search.formulas import BRACKETS, ONE, Call, Factor, Sum, Term, call, product, total
 
+_MOST_PAIRED = 12  # of more numbers, some pair would come near any value
 _MOST_REPEATS = 8  # of a factor, in place of a power
 
 type _Nodes = list[Node | float]  # in prefix order, with each constant as its value
@@ -103,6 +104,8 @@ class Writer:
     ) -> None:
         self._numbers = {number: Node("number", spelling_of(number)) for number in numbers}
         self._names, self._operators, self._prefers_repeats = names, frozenset(operators), prefers_repeats
+        self._pairs = _pairs_of(numbers, operators) if prefers_repeats and len(numbers) <= _MOST_PAIRED else {}
+        self.plain_numbers = np.array(sorted({1, *numbers, *self._pairs} - {0}))  # these take no constant
 
     def write(self, formula: Sum) -> Written | None:
         nodes = [node if isinstance(node, Node) else self._numbers.get(node, node) for node in self._sum(formula)]
@@ -125,11 +128,12 @@ class Writer:
         if (
             coefficient < 0
             and "-" in self._operators
-            and ((coefficient == -1 and factors) or -coefficient in self._numbers)
+            and ((coefficient == -1 and factors) or -coefficient in self._numbers or -coefficient in self._pairs)
         ):
             return _applied("neg", self._term(Term(-coefficient, factors)))
-        above: list[_Nodes] = [] if coefficient == 1 else [[coefficient]]
-        below: list[_Nodes] = []
+        over, under = self._pairs.get(coefficient, ([coefficient], []))
+        above: list[_Nodes] = [[number] for number in over if number != 1]
+        below: list[_Nodes] = [[number] for number in under]
         rooted = [each for each in factors if "sqrt" in self._operators and not each.free and each.exponent % 1 == 0.5]
         for base, exponent, free in factors:
             if Factor(base, exponent, free) not in rooted:
@@ -158,6 +162,15 @@ class Writer:
             case Call("exp", [Term(scale, factors)]) if "exp" not in self._operators:
                 return _applied("**", [np.exp(scale)], self._term(Term(1.0, factors)))
         return _applied(base.name, *map(self._sum, base.arguments)) if base.name else self._sum(base.argument)
+
+
+def _pairs_of(numbers: Collection[float], operators: Collection[str]) -> dict[float, tuple[list[float], list[float]]]:
+    """Coefficients such as 2*pi and 1/3 that two numbers make: those that multiply, and those that divide."""
+    usable = sorted({1, *numbers} - {0}, reverse=True)
+    pairs = {a * b: ([a, b], list[float]()) for a in usable for b in usable if a <= b}
+    if "/" in operators:
+        pairs |= {a / b: ([a], [b]) for a in usable for b in usable}
+    return {value: pair for value, pair in pairs.items() if value not in usable}
 
 
 def formula_of(expr: Expr, names: Sequence[str]) -> Sum:

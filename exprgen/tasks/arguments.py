@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from exprgen.errors import TaskError
-from exprgen.expressions.meanings import own_among
+from exprgen.expressions.definitions import own_among
 from exprgen.expressions.operators import BY_SPELLING, LISTABLE
 from exprgen.expressions.own_operator import Operator
 from exprgen.tasks.limits import Bans
@@ -48,10 +48,7 @@ def checked_bans(given: Mapping[str, Iterable[str]] | Bans, own: tuple[Operator,
 
 def checked_operators(names: Iterable[str]) -> tuple[str, ...]:
     given = _as_tuple("operators", names)
-    own = tuple(set(own_among(given)))
-    if twice := [name for name, count in Counter(map(str, own)).items() if count > 1]:
-        raise TaskError(f"two different operators are named {twice[0]}")
-    return _listed(given, own)
+    return _listed(given, own_among(given))
 
 
 def _listed(names: Iterable[str], own: tuple[Operator, ...]) -> tuple[str, ...]:
