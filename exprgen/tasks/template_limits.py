@@ -20,7 +20,7 @@ from exprgen.tasks.ending_search import MAX_REMEMBERED, EndingSearch
 from exprgen.tasks.infix_limits import InfixLimits
 from exprgen.tasks.limits import BINARY_TERMINALS, ENDS, FILLERS, Shape, TaskLimits, terminal_of
 from exprgen.tasks.prefix_limits import PrefixLimits
-from exprgen.tasks.template_pieces import Hole, pieces_of
+from exprgen.tasks.template_pieces import Hole, Piece, pieces_of
 
 LIMITS_IN = {"infix": InfixLimits, "prefix": PrefixLimits}
 
@@ -100,8 +100,7 @@ class TemplateLimits:
     def _read(self, reading: Reading, terminal: str, in_ending: bool) -> Iterator[Reading]:
         """Two readings follow where a hole could end here, or go on."""
         shape, place, outside, brackets = reading
-        piece = self._pieces[place] if place < len(self._pieces) else None
-        if not isinstance(piece, Hole):
+        if not isinstance(piece := self._piece_at(place), Hole):
             # The template has settled what its operators are, as a short ending has. Only a negation begins in doubt.
             is_settled = self._pieces[place + 1 : place + 2] != ["MINUS_ONE"]
             if terminal == piece and (after := self._fixed.read(shape, terminal, is_settled)):
@@ -119,10 +118,14 @@ class TemplateLimits:
         else:
             yield self._next_piece(after, place)
 
+    def _piece_at(self, place: int) -> Piece | None:
+        return self._pieces[place] if place < len(self._pieces) else None
+
     def _next_piece(self, shape: Shape, place: int) -> Reading:
         return Reading(shape, place + 1, len(shape.nesting))
 
     def _suits(self, hole: Hole, terminal: str, brackets: int) -> bool:
+        """Whether the terminal can be part of the hole, so many brackets deep."""
         if terminal.startswith("X_"):
             return terminal in hole.variables
         if not self._holes.knows(terminal):
@@ -147,8 +150,9 @@ class TemplateLimits:
         return reading._replace(shape=self._holes.clipped(reading.shape, self._outline_size, reading.outside))
 
     def _find_ending_terminals(self, reading: Reading) -> list[str]:
+        """In a hole, those of a plain expression that lacks only the variables which this hole has to take."""
         shape, place, outside, brackets = reading
-        if not isinstance(hole := self._pieces[place] if place < len(self._pieces) else None, Hole):
+        if not isinstance(hole := self._piece_at(place), Hole):
             return [hole] if hole else []
         # Variables are alike if the same later holes take them, so the first of each kind stands for all.
         kinds: dict[tuple[bool, ...], int] = {}

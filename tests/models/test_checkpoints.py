@@ -31,6 +31,7 @@ def test_the_bundled_adapters_are_small_and_say_how_they_were_made():
         "exp-a": ("json", "infix", False),
         "exp-b": ("text", "infix", True),
         "exp-b-fixed": ("text", "infix", False),
+        "laws": ("json", "infix", False),
         "prefix": ("json", "prefix", False),
     }
 
