@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,9 @@ def main(arguments: Namespace) -> None:
     results: list[dict[str, Any]] = []
     for path in arguments.files:
         for form, numbers in _NUMBERS.items():
-            rows = list(_rows(path, numbers))
-            unseen = [row for row in rows if identity(row.expr) not in seen]
-            scores = {
-                name: np.array([each.log_prob(expr, task, max_new_tokens=_BUDGET).item() for task, expr in unseen])
-                for name, each in generators.items()
-            }
+            rows = list(_rows(path, numbers))[:: arguments.every]
+            unseen = sorted((row for row in rows if identity(row.expr) not in seen), key=lambda row: repr(row.task))
+            scores = {name: _scores(each, unseen) for name, each in generators.items()}
             first, *_, last = scores.values()
             results.append(
                 {"file": path.name, "form": form, "formulas": len(unseen), "left out": len(rows) - len(unseen)}
@@ -43,6 +40,13 @@ def main(arguments: Namespace) -> None:
             )
     print_table(list(results[0]), (list(each.values()) for each in results))
     save_results(arguments, {"mean_log_probabilities": results}, "likelihood")
+
+
+def _scores(generator: exprgen.Generator, rows: list[Row]) -> np.ndarray:
+    """Neighbours with one task go together, and share the work on their prompt."""
+    runs = groupby(rows, lambda row: row.task)
+    scores = [generator.log_prob([row.expr for row in run], task, max_new_tokens=_BUDGET) for task, run in runs]
+    return np.concatenate([each.detach().numpy() for each in scores])
 
 
 def _rows(path: Path, numbers: tuple[float, ...]) -> Iterator[Row]:
@@ -67,5 +71,6 @@ if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, help="files of formulas")
     parser.add_argument("--models", type=names, default=["exp-a", "laws"], help="two or more (default: exp-a,laws)")
+    parser.add_argument("--every", type=int, default=1, metavar="K", help="take only every Kth formula")
     parser.add_argument("--out", type=Path, metavar="DIR")
     run_command(lambda: main(parser.parse()))

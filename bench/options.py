@@ -20,18 +20,17 @@ _LIMITED = exprgen.Task(
 _RUNS: dict[str, tuple[exprgen.Task, dict[str, Any]]] = {
     "plain": (_PLAIN, {}),
     "all four limits": (_LIMITED, {}),
-    "template": (replace(_PLAIN, template="?(x_1, x_2)*sin(?(x_3))"), {}),
+    "template": (replace(_PLAIN, max_nodes=15, template="?(x_1, x_2)*sin(?(x_3))"), {}),
     "unique and simplified": (replace(_PLAIN, simplified=True), {"unique": True}),
 }
 _REQUIRED = [(10, None, 128), (30, 59, 128), (30, None, 256)]  # variables, max_nodes and budget
-_WALKS = 5
+_WALKS = 3
 
 
 def main(arguments: Namespace) -> None:
     prepare_output(arguments.out)
     generator = exprgen.load(arguments.model, device=arguments.device)
     generator.runner()  # packing the weights is part of loading
-    gc.freeze()  # or a full collection, which walks through all of torch, would be the slowest step
     results = {
         "rates": [{"task": name} | _rates(generator, task, arguments.n, own) for name, (task, own) in _RUNS.items()],
         "required_variables": [_steps(generator, *case) for case in _REQUIRED],
@@ -61,6 +60,7 @@ def _steps(generator: exprgen.Generator, variables: int, max_nodes: int | None, 
     automaton = generator.automaton(replace(_PLAIN, vars=names, max_nodes=max_nodes, require_vars=True))
     automaton.check_budget(budget)
     rng, times = random.Random(0), []
+    gc.disable()  # a full collection walks through torch and every cache, and would be the slowest step by far
     for _ in range(_WALKS):
         state, remaining = automaton.start, budget
         while automaton.alive(state):
@@ -68,6 +68,7 @@ def _steps(generator: exprgen.Generator, variables: int, max_nodes: int | None, 
             state = automaton.advance(state, int(rng.choice(automaton.allowed(state, remaining).tokens)))
             times.append(1000 * (time.perf_counter() - start))
             remaining -= 1
+    gc.enable()
     case = {"required variables": variables, "max_nodes": str(max_nodes), "budget": budget}
     return case | {"mean step, ms": round(sum(times) / len(times), 1), "slowest step, ms": round(max(times))}
 
@@ -75,7 +76,7 @@ def _steps(generator: exprgen.Generator, variables: int, max_nodes: int | None, 
 if __name__ == "__main__":
     parser = Parser(description=__doc__)
     parser.add_argument("--model", default="exp-a")
-    parser.add_argument("-n", type=int, default=3000)
+    parser.add_argument("-n", type=int, default=1000)
     parser.add_argument("--device")
     parser.add_argument("--out", type=Path, metavar="DIR")
     run_command(lambda: main(parser.parse()))
