@@ -42,7 +42,9 @@ class PrefixLimits(Limits):
             name, lacking = "sqrt" if terminal == "HALF" else "**", 1
         else:
             return None if terminal in _LITERALS else nesting
-        return self._open(nesting[:-1], name, nesting[-1].holds, lacking=lacking)
+        # Under the bans that it was begun with: `clipped` may have dropped the entry that they came from.
+        opened = self._open(nesting, name, nesting[-1].holds, lacking=lacking)
+        return opened and (*nesting[:-1], opened[-1])
 
     def leaves_due(self, shape: Shape) -> tuple[int, int]:
         nesting = shape.nesting
