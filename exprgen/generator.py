@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from exprgen.engine.automaton import Automaton
-from exprgen.errors import BudgetError, TaskError, require_count
+from exprgen.errors import BudgetError, TaskError, quoted, require_count
 from exprgen.expressions.expr import Expr
 from exprgen.integrations.fallback_sampler import FallbackSampler
 from exprgen.integrations.processor import GrammarLogitsProcessor
@@ -282,7 +282,7 @@ class Generator:
         completion = completion_for(given, task, self.format, automaton)
         tokens = [*self.tokenizer.encode(completion, add_special_tokens=False), self.vocabulary.eos[0]]
         if len(tokens) > budget:
-            raise BudgetError(f"{str(given)!r:.60} takes {len(tokens)} tokens, but max_new_tokens is {budget}")
+            raise BudgetError(f"{quoted(str(given))} takes {len(tokens)} tokens, but max_new_tokens is {budget}")
         return self._sample(task, Draw(tokens, math.nan), settings)
 
     def _check_context(self, task: Task, max_new_tokens: int) -> None:

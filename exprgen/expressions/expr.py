@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from exprgen.errors import ExpressionError
 from exprgen.expressions.definitions import array_function, definition
 from exprgen.expressions.nodes import OPERATOR_NODES, Node, fold
-from exprgen.expressions.operators import ATOM, POWER, SIGN, SUM
+from exprgen.expressions.operators import ATOM, CHAIN_OF, POWER, SIGN, SUM
 
 if TYPE_CHECKING:
     import numpy as np
@@ -149,7 +149,6 @@ def _write_infix(name: str, left: tuple[str, int], right: tuple[str, int] | None
 
 
 _Chain = tuple[str, list[str]]  # "+" or "*" with its operands, or "" with one finished text
-_CHAIN_OF = {"+": "+", "-": "+", "*": "*", "/": "*"}
 
 
 def _write_chain(chain: _Chain) -> str:
@@ -157,7 +156,7 @@ def _write_chain(chain: _Chain) -> str:
 
 
 def _join_chains(name: str, *operands: _Chain) -> _Chain:
-    kind = _CHAIN_OF.get(name)
+    kind = CHAIN_OF.get(name)
     if kind is None:
         return "", [f"{name}({','.join(map(_write_chain, operands))})"]
     left, right = operands

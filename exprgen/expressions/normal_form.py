@@ -9,13 +9,12 @@ from typing import NamedTuple
 from exprgen.expressions.expr import Expr
 from exprgen.expressions.literals import spelling_of
 from exprgen.expressions.nodes import Node
-from exprgen.expressions.operators import EVEN, ODD
+from exprgen.expressions.operators import CHAIN_OF, EVEN, ODD
 
 EITHER = 0  # in place of 1 or -1, where a constant makes the choice
 CONSTANT_TEXT = "#"
 
 _MARKS = {1: "+", -1: "-", EITHER: "~"}
-_CHAIN_OF = {"+": "+", "-": "+", "*": "*", "/": "*"}
 
 
 class Form(NamedTuple):
@@ -56,9 +55,9 @@ def _apply(name: str, *operands: Form) -> Form:
     direction = -1 if name in ("-", "/") else 1
     if name == "neg":
         return left._replace(sign=-left.sign)
-    if _CHAIN_OF.get(name) == "+":
+    if CHAIN_OF.get(name) == "+":
         return _sum([*_terms(left, 1), *_terms(right, direction)])
-    if _CHAIN_OF.get(name) == "*":
+    if CHAIN_OF.get(name) == "*":
         factors = [*_factors(left, 1), *_factors(right, direction)]
         return _chain(left.sign * right.sign, "*", factors)._replace(inverts=not any(inner for inner, _ in factors))
     sign, inverts = 1, False

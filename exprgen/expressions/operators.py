@@ -45,6 +45,7 @@ OPERATORS = {
 LISTABLE = tuple(sorted({operator.listed_as for operator in OPERATORS.values()}))
 FUNCTIONS = frozenset(name for name, operator in OPERATORS.items() if operator.precedence == ATOM)
 BINARY = frozenset(name for name, operator in OPERATORS.items() if operator.arity == 2)
+CHAIN_OF = {"+": "+", "-": "+", "*": "*", "/": "*"}  # a - b counts as a sum, and a/b as a product
 ODD = frozenset({"sin", "tan", "sinh", "tanh", "asin", "atan", "asinh", "atanh"})  # f(-x) is -f(x)
 EVEN = frozenset({"cos", "cosh", "abs"})  # f(-x) is f(x)
 SEARCHED_BY_DEFAULT = ("+", "-", "*", "/", "**", "sin", "cos", "exp", "log", "sqrt")

@@ -147,7 +147,7 @@ class Task:
             self.ops,
             tuple(map(spelling_of, self.numbers)),
             self.max_nodes,
-            self.max_constants if self.constant else 0,
+            self._most_constants,
             self.require_vars,
             self.forbid_inside,
             self.half_is_number,
@@ -186,11 +186,10 @@ class Task:
 
     def exceeded_limit(self, expr: Expr) -> str | None:
         """How `expr` breaks `max_nodes`, the limit on constants or `forbid_inside`, if it does."""
-        most_constants = self.max_constants if self.constant else 0
         if self.max_nodes is not None and expr.size > self.max_nodes:
             return f"has {expr.size} nodes, but max_nodes is {self.max_nodes}"
-        if most_constants is not None and expr.constant_count > most_constants:
-            return f"has {expr.constant_count} constant(s), but the task allows {most_constants}"
+        if self._most_constants is not None and expr.constant_count > self._most_constants:
+            return f"has {expr.constant_count} constant(s), but the task allows {self._most_constants}"
         bans = dict(self.forbid_inside)
 
         def operators_within(name: str, *operands: frozenset[str] | None) -> frozenset[str] | None:
@@ -213,6 +212,10 @@ class Task:
         if self.forbid_inside:
             shown["forbid_inside"] = {key: list(inner) for key, inner in self.forbid_inside}
         return f"Task({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    @property
+    def _most_constants(self) -> int | None:
+        return self.max_constants if self.constant else 0
 
     def _user_names(self) -> dict[str, str]:
         if self.model_vars == self.vars:
