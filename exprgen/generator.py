@@ -45,7 +45,7 @@ from exprgen.tasks.task import Task
 
 DRAWS_PER_ROUND = 16_384
 # A call for many samples begins with a small round and lets them grow, so that a stream's first samples come soon.
-_MOST_IN_ONE_GO, _FIRST_ROUND, _ROUND_GROWTH = 256, 32, 8
+_MOST_IN_ONE_GO, _FIRST_ROUND, _ROUND_GROWTH = 256, 8, 16
 _SCORED_AT_ONCE = 32
 
 
@@ -280,7 +280,7 @@ class Generator:
         automaton, budget = self.automaton(task), settings.max_new_tokens
         self._check_context(task, budget)
         completion = completion_for(given, task, self.format, automaton)
-        tokens = [*self.tokenizer.encode(completion, add_special_tokens=False), self.vocabulary.eos[0]]
+        tokens = [*self.tokenizer.encode(completion, add_special_tokens=False, verbose=False), self.vocabulary.eos[0]]
         if len(tokens) > budget:
             raise BudgetError(f"{quoted(str(given))} takes {len(tokens)} tokens, but max_new_tokens is {budget}")
         return self._sample(task, Draw(tokens, math.nan), settings)

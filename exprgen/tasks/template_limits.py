@@ -8,7 +8,8 @@ later hole can take.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
+from itertools import combinations
 from operator import or_
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ class TemplateLimits:
         self.surplus = lru_cache(MAX_REMEMBERED)(self._surplus)
         self.step_in_ending = lru_cache(MAX_REMEMBERED)(self._step_in_ending)
         self._ending_terminals = lru_cache(MAX_REMEMBERED)(self._find_ending_terminals)
+        self._sets_of_holes = cache(self._find_sets_of_holes)
         self._has_ending = EndingSearch(self._verdict, self._onward)
 
     def __reduce__(self) -> tuple:
@@ -149,6 +151,16 @@ class TemplateLimits:
     def _clipped(self, reading: Reading) -> Reading:
         return reading._replace(shape=self._holes.clipped(reading.shape, self._outline_size, reading.outside))
 
+    def _fillable(self, place: int, variables: int) -> int:
+        """How many of the holes from `place` on can each get a variable of their own, by König's theorem."""
+        return min(left_out + (taken & variables).bit_count() for left_out, taken in self._sets_of_holes(place))
+
+    def _find_sets_of_holes(self, place: int) -> list[tuple[int, int]]:
+        """For each set of the holes from `place` on: how many it leaves out, and the variables that it can take."""
+        holes = list(filter(None, self._takes[place:]))
+        sets = (each for size in range(len(holes) + 1) for each in combinations(holes, size))
+        return [(len(holes) - len(each), reduce(or_, each, 0)) for each in sets]
+
     def _find_ending_terminals(self, reading: Reading) -> list[str]:
         """In a hole, those of a plain expression that lacks only the variables which this hole has to take."""
         shape, place, outside, brackets = reading
@@ -161,7 +173,10 @@ class TemplateLimits:
                 kind = tuple([bool(bit & later) for later in self._takes[place + 1 :] if later])
                 kinds[kind] = kinds.get(kind, 0) | bit
         last_chance = sum(bits for kind, bits in kinds.items() if not any(kind))
-        options = [last_chance] if last_chance else list(kinds.values())
+        options = [last_chance] if last_chance else [kinds[kind] & -kinds[kind] for kind in sorted(kinds)]
+        if self._holes.free_joiners and len(options) > 1:
+            # To try each at each hole would be exponential. The best is one that the later holes can spare.
+            options = [max(options, key=lambda bit: self._fillable(place + 1, shape.missing & ~bit))]
         leaves = [self._variables[bits & -bits] for bits in options or [self._takes[place]]]
         leaves += [] if options else self._holes.short_leaves
         # Where bans leave no operator free to join variables, a later hole may be unable to take them after all.

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from oracles import from_infix, from_prefix, obeys
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
 from support import reachable, walk
 
 from exprgen import Operator, Task
@@ -186,6 +188,24 @@ def test_many_required_variables_share_their_endings(notation, vocabulary):
     automaton = task_automaton(task, Format("text", notation), vocabulary)
     text = walk(automaton, 140, random.Random(0), stubborn=True)
     assert allows(task, tree_of(text.strip(), notation, task)) and automaton.cached_entries < 60_000
+
+
+@pytest.mark.parametrize("notation", ["infix", "prefix"])
+@pytest.mark.parametrize("count", [6, 9, 20])
+def test_required_variables_are_matched_to_overlapping_holes(count, notation, vocabulary, seed=0):
+    rng, names = random.Random(seed), np.array([f"x_{index + 1}" for index in range(count)])
+    takes = np.array([[rng.random() < 0.3 for _ in names] for _ in range(8)])
+    takes[[rng.randrange(8) for _ in names], range(count)] = True
+    takes[~takes.any(1), 0] = True
+    unmatched_holes = int(np.sum(maximum_bipartite_matching(csr_array(takes), perm_type="column") < 0))
+    least_nodes = 2 * (count + unmatched_holes) - 1
+    template = " + ".join(f"?({', '.join(names[row])})" for row in takes)
+    task = Task(names.tolist(), ["+", "*"], template=template, require_vars=True, max_nodes=least_nodes)
+    with pytest.raises(TaskError):
+        replace(task, max_nodes=least_nodes - 1)
+    automaton = task_automaton(task, Format("text", notation), vocabulary)
+    text = walk(automaton, automaton.least_budget() + seed % 3, rng, stubborn=True)
+    assert obeys(tree_of(text.strip(), notation, task), task) and automaton.cached_entries < 60_000
 
 
 def test_variables_are_not_alike_where_a_token_joins_a_digit_to_its_neighbour():
