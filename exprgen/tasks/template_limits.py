@@ -173,12 +173,13 @@ class TemplateLimits:
                 kind = tuple([bool(bit & later) for later in self._takes[place + 1 :] if later])
                 kinds[kind] = kinds.get(kind, 0) | bit
         last_chance = sum(bits for kind, bits in kinds.items() if not any(kind))
-        options = [last_chance] if last_chance else [kinds[kind] & -kinds[kind] for kind in sorted(kinds)]
+        groups = [last_chance] if last_chance else [kinds[kind] for kind in sorted(kinds)]
+        options = [bits & -bits for bits in groups or [self._takes[place]]]
         if self._holes.free_joiners and len(options) > 1:
             # To try each at each hole would be exponential. The best is one that the later holes can spare.
             options = [max(options, key=lambda bit: self._fillable(place + 1, shape.missing & ~bit))]
-        leaves = [self._variables[bits & -bits] for bits in options or [self._takes[place]]]
-        leaves += [] if options else self._holes.short_leaves
+        leaves = [self._variables[bit] for bit in options]
+        leaves += [] if kinds else self._holes.short_leaves
         # Where bans leave no operator free to join variables, a later hole may be unable to take them after all.
         wanted = last_chance if self._holes.free_joiners else sum(kinds.values())
         inside = shape.nesting[outside:]
